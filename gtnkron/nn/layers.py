@@ -1,0 +1,109 @@
+"""Small pieces that the networks share.
+
+Tokens are (batch, tokens, width). ``mask=None`` means that none of them is padding.
+"""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# With fewer tokens or values than these, the convolution's set-up costs more than it saves.
+MANY_TOKENS, MANY_VALUES = 256, 2**15
+
+
+class Linear(nn.Linear):
+    """A linear layer that runs large CPU products as 1×1 convolutions.
+
+    PyTorch sends those to oneDNN, which is up to twice as fast as its BLAS on AMD processors.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return super().forward(x)
+        if x.numel() < max(MANY_TOKENS * self.in_features, MANY_VALUES):
+            return super().forward(x)
+        image = x.contiguous().view(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
+        # Dilation means nothing to a 1×1 kernel, but without it one thread takes the BLAS path.
+        out = F.conv2d(image, self.weight[:, :, None, None], self.bias, dilation=2)
+        return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+class Conv(nn.Module):
+    """A centred convolution along the tokens, which gives ceil(tokens / stride) outputs."""
+
+    def __init__(self, d_in: int, d_out: int, size: int, stride: int = 1, dilation: int = 1):
+        super().__init__()
+        bound = (d_in * size) ** -0.5
+        self.weight = nn.Parameter(torch.empty(d_out, size, d_in).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound))
+        self.stride, self.dilation = (1, stride), (1, dilation)
+        self.padding = (0, dilation * (size // 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        image, weight = _as_image(x), _as_image(self.weight)
+        return _as_tokens(
+            F.conv2d(image, weight, self.bias, self.stride, self.padding, self.dilation)
+        )
+
+
+class ConvBlock(nn.Module):
+    """A residual convolution over three tokens, `dilation` apart."""
+
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__()
+        self.conv = Conv(width, width, 3, dilation=dilation)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return x + F.gelu(self.norm(self.conv(zero_tokens(x, mask))))
+
+
+def _as_image(tokens: Tensor) -> Tensor:
+    """View tokens as a channels-last image one pixel high, the layout with the fastest kernels."""
+    return tokens[:, None].permute(0, 3, 1, 2)
+
+
+def _as_tokens(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(1)
+
+
+def max_pool(tokens: Tensor, size: int) -> Tensor:
+    return _as_tokens(F.max_pool2d(_as_image(tokens), (1, size)))
+
+
+def mean_pool(tokens: Tensor, size: int) -> Tensor:
+    return _as_tokens(F.avg_pool2d(_as_image(tokens), (1, size)))
+
+
+def full_precision(x: Tensor) -> AbstractContextManager[Any]:
+    """Switch mixed precision off on the device of x."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def make_mask(lengths: Tensor | None, size: int, stride: int = 1) -> Tensor | None:
+    """Return (batch, size), True for the tokens, `stride` apart, that start inside a case."""
+    if lengths is None:
+        return None
+    return torch.arange(size, device=lengths.device) * stride < lengths[:, None]
+
+
+def zero_tokens(tokens: Tensor, mask: Tensor | None) -> Tensor:
+    return tokens if mask is None else tokens * mask[..., None]
+
+
+def sinusoids(tokens: Tensor) -> Tensor:
+    """Return the positional encoding of Vaswani et al. for these tokens."""
+    _, count, width = tokens.shape
+    dtype = torch.promote_types(tokens.dtype, torch.float32)
+    steps = torch.arange(count, device=tokens.device, dtype=dtype)
+    pairs = torch.arange(0, width, 2, device=tokens.device, dtype=dtype)
+    angles = steps[:, None] * torch.exp(pairs * (-math.log(10_000) / width))
+    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]

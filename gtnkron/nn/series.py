@@ -1,0 +1,80 @@
+"""Arithmetic on padded series of shape (batch, channels, time).
+
+``lengths=None`` means that nothing is padded.
+"""
+
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .layers import make_mask
+
+
+class Series:
+    """A batch of series, and the views of it that embeddings read, each computed once."""
+
+    def __init__(self, x: Tensor, lengths: Tensor | None) -> None:
+        self._x, self.lengths, self.n_steps = x, lengths, x.shape[2]
+
+    @cached_property
+    def values(self) -> Tensor:
+        """The series, with zeros for padding."""
+        return zero_steps(self._x, self.lengths)
+
+    @cached_property
+    def standardized(self) -> tuple[Tensor, Tensor]:
+        return standardize(self._x, self.lengths)
+
+
+def zero_steps(x: Tensor, lengths: Tensor | None) -> Tensor:
+    mask = make_mask(lengths, x.shape[2])
+    return x if mask is None else torch.where(mask[:, None], x, 0)
+
+
+def step_counts(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Return each case's length, as (batch, 1, 1) floats."""
+    if lengths is None:
+        return torch.full_like(x[:, :1, :1], x.shape[2])
+    return lengths[:, None, None].to(x.dtype)
+
+
+def soft_log(x: Tensor) -> Tensor:
+    """Keep small values and compress large ones, of either sign."""
+    return x.abs().log1p() * x.sign()
+
+
+def deviation(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Return the root mean square of zero-padded series, never quite zero."""
+    # A clamp, because ONNX's optimiser drops the addition of so small a number.
+    return (x.square().sum(2, keepdim=True) / step_counts(x, lengths)).clamp(min=1e-8).sqrt()
+
+
+def standardize(x: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Split series into their shape and their level.
+
+    Returns each series' own z-scores, zero-padded, and (batch, channels, 2): its compressed mean
+    and the log of its deviation.
+    """
+    first = x[..., :1]  # Measuring from here makes a constant series exactly zero.
+    offsets = zero_steps(x - first, lengths)
+    mean = offsets.sum(2, keepdim=True) / step_counts(x, lengths)
+    centred = zero_steps(offsets - mean, lengths)
+    spread = deviation(centred, lengths)
+    return centred / spread, torch.cat([soft_log(first + mean), (spread + 0.001).log()], 2)
+
+
+def interpolate(x: Tensor, positions: Tensor) -> Tensor:
+    """Read each case at its own fractional steps, given as (batch, 1, n)."""
+    below = positions.long().clamp(max=x.shape[2] - 1)
+    above = positions.ceil().long().clamp(max=x.shape[2] - 1)
+    left, right = (x.gather(2, i.expand(-1, x.shape[1], -1)) for i in (below, above))
+    return torch.lerp(left, right, positions - below)
+
+
+def resample(x: Tensor, lengths: Tensor | None, size: int) -> Tensor:
+    """Average each zero-padded case over `size` equal parts of its own length."""
+    width = step_counts(x, lengths) / size
+    edges = torch.arange(size + 1, device=x.device) * width
+    return interpolate(F.pad(x.cumsum(2), (1, 0)), edges).diff(dim=2) / width
