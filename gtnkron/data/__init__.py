@@ -1,0 +1,1 @@
+"""From users' input to batches: reading, checking, scaling, splitting and augmenting."""

@@ -1,0 +1,84 @@
+"""The one internal form of a collection of time series."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+# Passes over the data read about this many values at a time.
+CHUNK_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Cases as the user holds them, neither copied nor changed, with their true lengths."""
+
+    cases: np.ndarray | list[np.ndarray]
+    """A (cases, channels, time) array, or a list of (channels, time) arrays."""
+    rows: np.ndarray
+    """The positions in `cases` that belong to this panel."""
+    lengths: np.ndarray
+    """The steps of each row, without trailing NaN."""
+    channel_names: tuple[str, ...] | None = None
+    has_gaps: bool = False
+    """Whether any value inside a case is missing."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, indices: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[indices], lengths=self.lengths[indices])
+
+    @property
+    def n_channels(self) -> int:
+        return len(self.cases[0])
+
+    @property
+    def n_values(self) -> int:
+        return self.n_channels * int(self.lengths.sum())
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        """float32, or float64 where float32 would lose digits before the data is centred."""
+        held = [self.cases] if isinstance(self.cases, np.ndarray) else self.cases
+        fits = all(np.can_cast(dtype, np.float32) for dtype in {array.dtype for array in held})
+        return np.dtype(np.float32 if fits else np.float64)
+
+    @property
+    def is_on_disk(self) -> bool:
+        owner = self.cases[0]
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        return isinstance(owner, mmap.mmap)
+
+    def name(self, channels: np.ndarray) -> list[str | int]:
+        """Return the names of the channels marked True, or else their positions."""
+        names: Sequence[str | int] = self.channel_names or range(self.n_channels)
+        return [name for name, marked in zip(names, channels, strict=True) if marked]
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        """Return a fresh (cases, channels, time) array, padded with zeros."""
+        rows, lengths = self.rows[indices], self.lengths[indices]
+        longest = lengths.max()
+        if isinstance(self.cases, np.ndarray) and lengths.min() == longest:
+            return np.ascontiguousarray(self.cases[rows, :, :longest], self.dtype)
+        out = np.zeros((len(rows), self.n_channels, longest), self.dtype)
+        for target, row, length in zip(out, rows.tolist(), lengths.tolist(), strict=True):
+            target[:, :length] = self.cases[row][:, :length]
+        return out
+
+    def chunks(self, max_steps: int | None = None) -> Iterator[np.ndarray]:
+        """Yield the indices of cases of similar length, within `max_steps` once padded."""
+        max_steps = max_steps or CHUNK_VALUES // self.n_channels
+        order = np.argsort(-self.lengths, kind="stable")
+        descending = -self.lengths[order]
+        start = 0
+        while start < len(order):
+            longest = -descending[start]
+            much_shorter = int(np.searchsorted(descending, -longest / 2, side="right"))
+            stop = min(start + max(1, max_steps // longest), much_shorter)
+            yield order[start:stop]
+            start = stop

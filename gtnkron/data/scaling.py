@@ -1,0 +1,122 @@
+"""Put channels on a common scale, and bridge missing values."""
+
+import warnings
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..nn.series import standardize
+from .panel import Panel
+
+# Scaled values are clipped here, so that their squares and sums stay finite in float32.
+LIMIT = 1e9
+# A channel this many times stronger than in any training case gets a warning.
+FAR = 100
+
+
+class Scaler(nn.Module):
+    """Turn raw (cases, channels, time) values into finite float32 input for a network.
+
+    Until it is fitted, it changes no scale. With `per_case`, each series becomes its own z-scores.
+    """
+
+    center: Tensor
+    spread: Tensor
+    strongest: Tensor
+    """Each scaled channel's largest root mean square in a training case."""
+
+    def __init__(self, n_channels: int, per_case: bool = False) -> None:
+        super().__init__()
+        self.per_case = per_case
+        self.device = torch.device("cpu")
+        self.register_buffer("center", torch.zeros(n_channels, 1, dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(n_channels, 1, dtype=torch.float64))
+        self.register_buffer("strongest", torch.full((n_channels, 1), torch.inf))
+
+    def place(self, device: torch.device) -> Self:
+        """Deliver to `device`, and work there too unless it is Apple's, which has no float64."""
+        self.device = device
+        return self.to("cpu" if device.type == "mps" else device)
+
+    def fit(self, panel: Panel) -> Self:
+        """Learn each channel's centre and spread as medians over cases, which no spike can move."""
+        mean, variance = _panel_moments(panel)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN channels.
+            center = np.nan_to_num(np.nanmedian(mean, axis=0))
+            power = variance + (mean - center) ** 2
+            spread = np.sqrt(np.nanmedian(np.where(power > 0, power, np.nan), axis=0))
+        self.center[:, 0] = torch.from_numpy(center)
+        # A channel that never varied has taught the network nothing, so it is silenced.
+        self.spread[:, 0] = torch.from_numpy(np.where(np.isnan(spread), np.inf, spread))
+        self.strongest[:, 0] = self._strength(power).clamp(min=1)
+        return self
+
+    def extend(self, panel: Panel) -> Self:
+        """Take in more training data. The scaling stays, so warn of channels that it hides."""
+        if self.strongest.isinf().all():
+            return self
+        mean, variance = _panel_moments(panel)
+        silenced = self.spread[:, 0].isinf().cpu().numpy() & (variance > 0).any(0)
+        if names := panel.name(silenced):
+            warnings.warn(
+                f"Channels {names} were constant or missing in the first fit, so "
+                "the model still ignores them. To use them, fit with warm_start=False.",
+                stacklevel=2,
+            )
+        power = variance + (mean - self.center[:, 0].cpu().numpy()) ** 2
+        self.strongest[:, 0] = self._strength(power).maximum(self.strongest[:, 0])
+        return self
+
+    def too_strong(self, norms: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """From (cases, channels) norms of scaled series, mark the channels far beyond training."""
+        bounds = FAR * self.strongest.cpu().numpy().T * lengths[:, None] ** 0.5
+        return (norms > bounds).any(0)
+
+    def _strength(self, power: np.ndarray) -> Tensor:
+        """Return each channel's largest scaled root mean square, from (cases, channels) powers."""
+        largest = torch.from_numpy(np.nan_to_num(power).max(0) ** 0.5).to(self.spread)
+        return (largest / self.spread[:, 0]).clamp(max=LIMIT).float()
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None, has_gaps: bool = True) -> Tensor:
+        x = x.to(self.center.device, non_blocking=True)
+        x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
+        x = x.clamp(-LIMIT, LIMIT).to(self.device, torch.float32)
+        x = bridge_gaps(x, lengths) if has_gaps else x
+        return standardize(x, lengths)[0] if self.per_case else x
+
+
+def _panel_moments(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    moments = [_moments(panel.read(i), panel.lengths[i]) for i in panel.chunks()]
+    means, variances = zip(*moments, strict=True)
+    return np.concatenate(means), np.concatenate(variances)
+
+
+def _moments(x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and variance of each case's channels, over the values that it has."""
+    unseen = np.isnan(x) | (np.arange(x.shape[2]) >= lengths[:, None, None])
+    # Measuring from a value of the series makes a constant channel's variance exactly zero.
+    origin = np.take_along_axis(x, unseen.argmin(2)[..., None], 2).astype(np.float64)
+    offsets, count = x - origin, x.shape[2] - np.count_nonzero(unseen, 2)
+    offsets[unseen] = 0
+    with np.errstate(invalid="ignore"):
+        mean = offsets.sum(2) / count
+        variance = np.einsum("nct,nct->nc", offsets, offsets) / count - mean**2
+    return origin[..., 0] + mean, variance
+
+
+def bridge_gaps(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Replace NaN by a line between its neighbours, the nearest value at an end, or else zero."""
+    n_steps = x.shape[2]
+    steps = torch.arange(n_steps, device=x.device).expand_as(x)
+    seen = ~x.isnan() if lengths is None else ~x.isnan() & (steps < lengths[:, None, None])
+    x = torch.where(seen, x, 0)
+    # List the steps that were seen, in order. ONNX has no cummax to find the neighbours with.
+    count = seen.long().cumsum(2)
+    slots = torch.where(seen, count - 1, steps - count + count[..., -1:])
+    seen_steps = torch.zeros_like(slots).scatter(2, slots, steps)
+    before = seen_steps.gather(2, (count - 1).clamp(min=0))
+    after = seen_steps.gather(2, torch.minimum(count, count[..., -1:] - 1).clamp(min=0))
+    share = ((steps - before).to(x.dtype) / (after - before).clamp(min=1)).clamp(0, 1)
+    return torch.lerp(x.gather(2, before), x.gather(2, after), share)

@@ -1,0 +1,89 @@
+"""What a fitted model expects of X, and the errors for input that differs."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from .inputs import as_panel, is_table
+from .panel import Panel
+
+
+@dataclass(frozen=True)
+class Schema:
+    n_channels: int
+    channel_names: tuple[str, ...] | None
+    shape: str
+    """The shape of the training data, for messages."""
+    width: int | None
+    """The number of columns, if the training data was a flat table."""
+    columns: tuple[str, ...] | None
+    """That table's column names, if they were text."""
+
+    @classmethod
+    def of(cls, X: Any, panel: Panel) -> Self:
+        longest = panel.lengths.max()
+        if panel.channel_names is None and panel.n_channels > max(32, 10 * longest):
+            warnings.warn(
+                f"X has {panel.n_channels:,} channels of {longest} step(s). If its cases are "
+                "(time, channels), pass X.transpose(0, 2, 1) or [case.T for case in X].",
+                stacklevel=3,
+            )
+        return cls(
+            panel.n_channels, panel.channel_names, _shape(X, panel), _width(X, panel), _columns(X)
+        )
+
+    def read(self, X: Any, owner: str) -> Panel:
+        """Return X as a panel, if it has the channels that the model `owner` was fitted on."""
+        if self.columns and _columns(X) not in (None, self.columns):
+            raise ValueError(
+                f"The feature names of X differ from those that {owner} was fitted on, or are in "
+                "another order. Pass X[clf.feature_names_in_], or np.asarray(X)[:, None, :]."
+            )
+        if is_table(X) and tuple(map(str, getattr(X, "columns", ()))) == self.channel_names:
+            raise ValueError(
+                f"X has the columns of one case, {list(self.channel_names)}, with a row for each "
+                "step. To predict one case, pass [X]."
+            )
+        panel = as_panel(X, self.channel_names)
+        if panel.n_channels != self.n_channels:
+            raise ValueError(
+                f"X has shape {_shape(X, panel)}, which means {panel.n_channels} channel(s), but "
+                f"{owner} was fitted on {self.shape}, with {self.n_channels}. "
+                + self._cure(X, panel)
+            )
+        if self.width is not None and (width := _width(X, panel)) not in (None, self.width):
+            raise ValueError(
+                f"X has {width} features, but {owner} is expecting {self.width} features "
+                "as input. For series of another length, pass np.asarray(X)[:, None, :]."
+            )
+        return panel
+
+    def _cure(self, X: Any, panel: Panel) -> str:
+        if is_table(X) and isinstance(X, pd.DataFrame):
+            return "If this frame is one case, with a row for each step, pass [X]."
+        if is_table(X):
+            return "Reshape your data: if this is one case, pass X[None]."
+        if (panel.lengths == self.n_channels).all():
+            return "Put channels before time: X.transpose(0, 2, 1), or [case.T for case in X]."
+        return "Pass the same channels, with NaN for any that was not recorded."
+
+
+def _columns(X: Any) -> tuple[str, ...] | None:
+    named = isinstance(X, pd.DataFrame) and is_table(X) and X.columns.inferred_type == "string"
+    return tuple(X.columns) if named else None
+
+
+def _width(X: Any, panel: Panel) -> int | None:
+    return panel.cases[0].shape[1] if is_table(X) else None
+
+
+def _shape(X: Any, panel: Panel) -> str:
+    if is_table(X):
+        return str((len(panel), _width(X, panel)))
+    if getattr(X, "ndim", None) == 3:
+        return str(tuple(X.shape))
+    shortest, longest = panel.lengths.min(), panel.lengths.max()
+    time = longest if shortest == longest else f"{shortest} to {longest}"
+    return f"({len(panel)}, {panel.n_channels}, {time})"

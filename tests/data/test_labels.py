@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.exceptions import DataConversionWarning
+
+from gtnkron.data.splitting import hold_out
+from tests.helpers import multiindex, small, waves
+
+X, y = waves()
+TEXT = np.array(["01A", "007"])[y]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        TEXT,
+        TEXT.tolist(),
+        TEXT.astype("T"),
+        pd.Series(TEXT, dtype="string"),
+        pd.Series(TEXT, dtype="category"),
+        pd.Series(y, dtype="Int64", index=y),
+        y.astype(object),
+        y == 1,
+        2 * y - 1,
+        12 * y + 1,
+    ],
+)
+def test_the_same_labels_come_back(cls, labels):
+    clf = small(cls).fit(X, labels)
+    assert clf.predict(X).tolist() == list(labels)
+    assert clf.classes_[clf.predict_proba(X).argmax(1)].tolist() == list(labels)
+    assert clf.score(X, labels) == 1
+
+
+def test_a_one_column_frame_holds_labels(cls):
+    with pytest.warns(DataConversionWarning):
+        clf = small(cls).fit(X, pd.DataFrame({"label": TEXT}))
+    assert clf.predict(X).tolist() == TEXT.tolist()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([*TEXT[:-1].tolist(), None], "missing label.*case 23"),
+        ([*TEXT[:-1].tolist(), np.nan], "missing label.*case 23"),
+        (pd.Series([pd.NA, *y[1:]], dtype="Int64"), "missing label.*case 0"),
+        (np.linspace(0, 1, 24), "continuous"),
+        (y[:-1], "24 cases but y has 23"),
+        (np.eye(2)[y], "one model per label"),
+        ([1, "a"] * 12, "mixes types"),
+    ],
+)
+def test_bad_labels_say_what_is_wrong(cls, labels, message):
+    with pytest.raises(ValueError, match=message):
+        small(cls).fit(X, labels)
+
+
+def test_labels_indexed_by_case_in_another_order_are_refused(cls):
+    panel = multiindex(X).rename(lambda case: f"s{case}", level=0)
+    labels = pd.Series(y, panel.index.unique(0))
+    clf = small(cls, max_epochs=1).fit(panel, labels)
+    for method in (clf.fit, clf.score):
+        with pytest.raises(ValueError, match=r"y\.loc\[X\.index\.unique\(0\)\]"):
+            method(panel, labels.sort_index())
+
+
+def test_a_single_class_fits_with_a_warning(cls):
+    with pytest.warns(UserWarning, match="single label"):
+        clf = small(cls, max_epochs=1).fit(X, ["rest"] * 24)
+    assert clf.predict_proba(X[:2]).tolist() == [[1], [1]]
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.floats(0.01, 0.99))
+def test_validation_never_takes_a_whole_class(counts, fraction):
+    codes = np.repeat(np.arange(len(counts) + 1), [2, *counts])
+    held = hold_out(codes, None, fraction, np.random.default_rng(0))
+    assert held.any()
+    assert set(codes[~held]) == set(codes)
+
+
+def test_validation_is_stratified():
+    codes = np.repeat([0, 1], [80, 20])
+    held = hold_out(codes, None, 0.2, np.random.default_rng(0))
+    assert np.bincount(codes[held]).tolist() == [16, 4]
+
+
+def test_no_possible_split_is_an_error(cls):
+    with pytest.raises(ValueError, match="No group can be held out"):
+        small(cls, early_stopping=True).fit(X, y, groups=y)
