@@ -1,0 +1,63 @@
+"""Size batches by the memory that they take, and refuse what cannot fit."""
+
+import math
+
+import torch
+
+from ..data.panel import Panel
+from ..nn.network import Network
+from ..training.devices import free_memory
+
+# An automatic batch holds at most this many floats of activations: 256 MB.
+BATCH_FLOATS = 2**26
+# Full attention over more tokens than this takes minutes for each case.
+MAX_ATTENDED = 2**16
+# On the CPU, a scaled copy of the data larger than this is not worth its memory.
+MAX_KEPT_BYTES = 2**30
+
+
+def can_keep(panel: Panel, device: torch.device) -> bool:
+    """Whether to keep a scaled copy of the panel on the device, or read it batch by batch."""
+    room = free_memory(device) // 4
+    if device.type == "cpu":
+        room = min(room, MAX_KEPT_BYTES)
+    return not panel.is_on_disk and 4 * panel.n_values <= room
+
+
+def training_steps(network: Network, panel: Panel, batch_size: int) -> int:
+    """Return the most padded steps in a batch. Batches of the longer cases are split to fit."""
+    longest, mean = int(panel.lengths.max()), math.ceil(panel.lengths.mean())
+    affordable = max(batch_size * mean, mean * (BATCH_FLOATS // network.activations(mean)), longest)
+    return min(affordable, min(batch_size, len(panel)) * longest)
+
+
+def prediction_steps(network: Network, panel: Panel, device: torch.device) -> int:
+    """Return the most padded steps in a batch. Small ones stay in a processor's cache."""
+    mean = math.ceil(panel.lengths.mean())
+    floats = BATCH_FLOATS // 4 if device.type == "cpu" else BATCH_FLOATS * 4
+    return mean * max(1, floats // network.activations(mean))
+
+
+def check_size(
+    network: Network, panel: Panel, device: torch.device, batch_size: int | None
+) -> None:
+    """Raise if training, or predicting if `batch_size` is None, is out of reach."""
+    longest = int(panel.lengths.max())
+    attended = network.widest_attention(longest)
+    if attended > MAX_ATTENDED:
+        raise ValueError(
+            f"Case {panel.lengths.argmax()} has {longest:,} steps, which puts {attended:,} tokens "
+            f"under full attention; the limit is {MAX_ATTENDED:,}. Cut it into windows, or fit on "
+            "series this long with embedding='auto' (KronTime: stride='auto', levels='auto')."
+        )
+    floats = network.activations(longest)
+    if batch_size is not None:
+        floats *= training_steps(network, panel, batch_size) // longest
+        floats += 4 * sum(p.numel() for p in network.parameters())  # With gradients and moments.
+    if floats > BATCH_FLOATS and 4 * floats > (free := free_memory(device)):
+        raise MemoryError(
+            f"These settings need about {4 * floats / 1e9:,.1f} GB for cases of "
+            f"{panel.n_channels:,} × {longest:,}, and {device} has {free / 1e9:,.1f} GB free. "
+            "Lower batch_size, d_model, d_ff or n_layers, use embedding='auto' and "
+            "pooling='meanmax', or (KronTime) raise stride and use levels='auto'."
+        )

@@ -1,0 +1,1 @@
+"""Training through skorch, and the devices that it runs on."""

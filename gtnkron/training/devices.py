@@ -1,0 +1,67 @@
+"""Choose a device, and set torch up for a fit without disturbing the caller's state."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import torch
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    """Return the device called `name`, or raise if this machine does not have it."""
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise ValueError(
+            f"device must be 'cpu', 'cuda', 'cuda:1', 'mps' or 'auto'; got {name!r}."
+        ) from error
+    if not is_present(device):
+        raise ValueError(
+            f"device={name!r}, but PyTorch {torch.__version__} finds no such device here. "
+            "Use device='cpu' or 'auto', or install a PyTorch build for your GPU."
+        )
+    return device
+
+
+def is_present(device: torch.device) -> bool:
+    if device.type == "cpu":
+        return True
+    found = torch.accelerator.current_accelerator(check_available=True)
+    same_kind = found is not None and found.type == device.type
+    return same_kind and (device.index or 0) < torch.accelerator.device_count()
+
+
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that can still be allocated on `device`."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available
+
+
+@contextmanager
+def ordinary_torch() -> Iterator[None]:
+    """Have gradients and float32 as the default, whatever the caller has set."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def seeded(seeds: np.random.Generator, device: torch.device) -> Iterator[None]:
+    """Seed torch on the CPU and on `device`, and put its state back afterwards."""
+    seed = int(seeds.integers(2**63))
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        for accelerator in accelerators:
+            state = torch.Generator(accelerator).manual_seed(seed).get_state()
+            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
+        yield

@@ -1,0 +1,28 @@
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import settings
+
+from gtnkron import GTNClassifier, KronTimeClassifier
+from tests.helpers import small, waves
+
+settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", params=[GTNClassifier, KronTimeClassifier], ids=["gtn", "kron"])
+def cls(request):
+    return request.param
+
+
+@cache
+def _fitted(cls):
+    return small(cls).fit(*waves())
+
+
+@pytest.fixture(scope="session")
+def fitted(cls):
+    """A small classifier fitted on `waves()`. Tests must not change it."""
+    return _fitted(cls)

@@ -1,0 +1,162 @@
+import copy
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import safetensors
+import safetensors.numpy
+from skorch.callbacks import Callback
+from sktime.datasets import load_japanese_vowels, load_plaid
+
+from gtnkron import GTNClassifier, KronTimeClassifier
+from tests.helpers import assert_close, frames, nan_padded, ragged, small, waves
+
+X, y = waves()
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["$5_a", "ü\n"]),
+        np.array(["a", "b"], object),
+        np.array([True, False]),
+        np.array([-1, 13], np.int8),
+        np.array([1.0, 2.0], np.float32),
+    ],
+)
+def test_a_file_brings_back_the_whole_model(cls, path, labels):
+    params = {"n_estimators": 2, "max_epochs": np.int64(2), "class_weight": {labels[0]: 2.0}}
+    clf = small(cls, **params).fit(frames(X), labels[y])
+    clf.to_safetensors(path)
+    loaded = cls.from_safetensors(path)
+    np.testing.assert_array_equal(loaded.predict_proba(X), clf.predict_proba(X))
+    np.testing.assert_array_equal(loaded.classes_, clf.classes_, strict=True)
+    assert loaded.get_params() == clf.get_params()
+    assert vars(loaded).keys() == vars(clf).keys()
+    for name in ("history_", "resolved_params_", "channel_names_", "architecture_"):
+        assert getattr(loaded, name) == getattr(clf, name)
+    assert loaded.set_params(warm_start=True).fit(X, labels[y]).n_iter_ == 2
+
+
+@pytest.mark.parametrize("labels", [np.array([b"a", "ü".encode()]), np.array([0, 9], "M8[D]")])
+def test_a_file_keeps_bytes_and_dates_as_labels(path, labels):
+    small(GTNClassifier, max_epochs=1).fit(X, labels[y]).to_safetensors(path)
+    loaded = GTNClassifier.from_safetensors(path)
+    np.testing.assert_array_equal(loaded.classes_, labels, strict=True)
+
+
+def test_a_file_keeps_the_columns_of_a_table(cls, path):
+    table = pd.DataFrame(X[:, 0]).add_prefix("t")
+    small(cls, max_epochs=1).fit(table, y).to_safetensors(path)
+    with pytest.raises(ValueError, match="feature names"):
+        cls.from_safetensors(path).predict(table.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("file", ["v1-{}.safetensors", "v1-{}.pickle"])
+def test_models_saved_by_earlier_releases_open(cls, file):
+    file = SAVED / file.format(cls.__name__)
+    clf = (
+        pickle.loads(file.read_bytes()) if file.suffix == ".pickle" else cls.from_safetensors(file)
+    )
+    expected = json.loads((SAVED / "v1-expected.json").read_text())
+    assert_close(
+        clf.predict_proba([np.array(case) for case in expected["X"]]), expected[cls.__name__], 1e-4
+    )
+
+
+def rewrite(path, **changes):
+    with safetensors.safe_open(path, "np") as file:
+        record = json.loads(file.metadata()["gtnkron"]) | changes
+    weights = safetensors.numpy.load(path.read_bytes())
+    path.write_bytes(safetensors.numpy.save(weights, {"gtnkron": json.dumps(record)}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "truncated"),
+        (lambda path: path.write_bytes(pickle.dumps([1])), "not a safetensors file"),
+        (lambda path: safetensors.numpy.save_file({"w": X}, path), "gtnkron did not write it"),
+        (lambda path: rewrite(path, format_version=2), "version 2.*Upgrade"),
+        (lambda path: rewrite(path, estimator="Other"), "holds a Other"),
+        (lambda path: rewrite(path, architecture={}), "damaged"),
+    ],
+)
+def test_a_bad_file_gets_a_clear_error(cls, fitted, path, spoil, message):
+    fitted.to_safetensors(path)
+    spoil(path)
+    with pytest.raises(ValueError, match=message):
+        cls.from_safetensors(path)
+
+
+def test_a_failed_write_leaves_the_old_file(fitted, path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left")
+
+    path.write_text("old")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        fitted.to_safetensors(path)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_joblib_opens_in_a_new_process(fitted, tmp_path):
+    joblib.dump((fitted, X, fitted.predict_proba(X)), tmp_path / "model")
+    code = "import joblib; c, X, p = joblib.load('model')"
+    code += "; assert abs(c.predict_proba(X) - p).max() < 1e-5"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_pickle_holds_only_the_model(cls):
+    class Local(Callback):
+        """Cannot be pickled."""
+
+    clf = small(cls, max_epochs=1, batch_size=200, callbacks=[Local()]).fit(*waves(1000))
+    weights = sum(t.nbytes for t in clf.nets_[0].module_.state_dict().values())
+    assert len(pickle.dumps(clf)) < weights + 20_000
+    assert len(clf.callbacks) == len(copy.deepcopy(small(cls, callbacks=[Local()])).callbacks) == 1
+
+
+def run_onnx(path, cases, dtype=np.float32):
+    session = onnxruntime.InferenceSession(path)
+    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    series = nan_padded(cases, metadata["max_length"]).astype(dtype)
+    lengths = np.array([case.shape[1] for case in cases])
+    return session.run(None, {"series": series, "lengths": lengths})[0], metadata
+
+
+@pytest.mark.parametrize(
+    ("kind", "load"), [(GTNClassifier, load_japanese_vowels), (KronTimeClassifier, load_plaid)]
+)
+def test_onnx_agrees_on_real_data(kind, load, tmp_path):
+    X, y = load(split="train", return_type="df-list")
+    cases = [frame.to_numpy(np.float32, copy=True).T for frame in X]
+    embedding = "spectral" if kind is KronTimeClassifier else "auto"
+    clf = kind(max_epochs=3, embedding=embedding, random_state=0).fit(cases, y)
+    clf.to_onnx(tmp_path / "model.onnx")
+    cases[0][:, 2:5] = cases[7][:, 4:] = np.nan
+    for batch in (cases[:1], cases[::7]):
+        probabilities, metadata = run_onnx(tmp_path / "model.onnx", batch)
+        assert_close(probabilities, clf.predict_proba(batch), 1e-4)
+    assert metadata["classes"] == clf.classes_.tolist()
+
+
+def test_onnx_of_an_ensemble_with_a_large_offset_and_longer_cases(tmp_path):
+    cases, labels = ragged()
+    cases = [case.astype(float) + 1e9 for case in cases]
+    clf = small(KronTimeClassifier, embedding="linear", attention="shared", n_estimators=2)
+    clf.fit([case[:, :30] for case in cases], labels).to_onnx(tmp_path / "m.onnx", max_length=64)
+    assert_close(run_onnx(tmp_path / "m.onnx", cases, float)[0], clf.predict_proba(cases), 1e-4)
