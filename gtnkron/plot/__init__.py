@@ -1,0 +1,22 @@
+"""Pictures of what a fitted classifier has learned. Needs the extra ``plot``.
+
+Each function draws on `ax`, or on a new figure, and returns the axes. A `case` is one series: a
+(channels, time) array, or a DataFrame with a row a step, whose index becomes the time axis.
+"""
+
+from .attention import channel_attention, channel_pairs, level_attention, step_attention
+from .embeddings import feature_map, step_clusters
+from .signals import attribution
+from .summaries import gate_weights, training_curves
+
+__all__ = [
+    "attribution",
+    "channel_attention",
+    "channel_pairs",
+    "feature_map",
+    "gate_weights",
+    "level_attention",
+    "step_attention",
+    "step_clusters",
+    "training_curves",
+]

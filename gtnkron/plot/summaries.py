@@ -1,0 +1,67 @@
+"""Plots over many cases or epochs."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from .drawing import axes, class_codes, ours, plain
+
+
+def gate_weights(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a GTN's weight on the step tower for each case, by class (the paper's section 4.4).
+
+    Parameters
+    ----------
+    clf : GTNClassifier
+        A fitted classifier.
+    X : array, list or DataFrame
+        Series in any form that `fit` takes.
+    y : array-like of shape (cases,)
+        Their labels.
+    ax : matplotlib Axes, optional
+        Where to draw.
+    """
+    if not hasattr(ours(clf), "gate_weights"):
+        raise ValueError("Only a GTN has a gate.")
+    weights = clf.gate_weights(X)[:, 1]
+    classes, codes = class_codes(X, y, len(weights))
+    rows = np.arange(len(classes))
+    (panel,) = axes(ax, (7, min(2 + 0.2 * len(classes), 14)))
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(codes))
+    panel.scatter(weights, codes + jitter, s=8, alpha=0.5, linewidths=0)
+    panel.vlines(np.bincount(codes, weights) / np.bincount(codes), rows - 0.4, rows + 0.4, "black")
+    size = "x-small" if len(classes) > 30 else "medium"
+    panel.set_yticks(rows, [plain(label) for label in classes], fontsize=size)
+    panel.set(xlim=(0, 1), ylim=(len(classes) - 0.5, -0.5), title="Gate weights and their means")
+    panel.set(xlabel="weight on the step tower (the channel tower has the rest)", ylabel="class")
+    return panel
+
+
+def training_curves(clf: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the training loss, and any validation loss, of each member over the epochs.
+
+    Parameters
+    ----------
+    clf : GTNClassifier or KronTimeClassifier
+        A fitted classifier.
+    ax : matplotlib Axes, optional
+        Where to draw.
+    """
+    ours(clf).check_is_fitted()
+    history = pd.DataFrame(clf.history_)
+    (panel,) = axes(ax, (7, 4))
+    for key, label, colour in (
+        ("train_loss", "training", "C0"),
+        ("valid_loss", "validation", "C1"),
+    ):
+        if key in history:
+            curves = history.pivot(index="epoch", columns="member", values=key)
+            marker = "." if len(curves) < 30 else ""
+            panel.plot(curves, color=colour, marker=marker)[0].set_label(label)
+    panel.set(xlabel="epoch", ylabel="loss", title="Training curves")
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.legend()
+    return panel
