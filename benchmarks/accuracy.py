@@ -1,0 +1,135 @@
+"""Fit and score models on datasets, skipping the runs that are already stored."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterable
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from . import datasets, models, store
+from .datasets import BAYDOGAN_9, LONG, LONG_UCR, SHORT, UEA, UNSEEN, Split
+
+
+class Run(NamedTuple):
+    dataset: str
+    model: str
+    seed: int
+    scored_on: str
+    """Either "validation", or the test split: as it is ("test"), with "scattered" values or "gaps"
+    missing, or also scored after "each epoch", which the fit records but does not act on."""
+
+
+def grid(sets: Iterable[str], names: Iterable[str], seeds: int = 3, on: str = "test") -> list[Run]:
+    return [Run(*run, on) for run in product(sets, names, range(seeds))]
+
+
+TABLE_2 = ("CharacterTrajectories", "ECG", "JapaneseVowels", "Libras", "Wafer")
+ABLATION_SHORT = ("ECG", "Handwriting", "Libras", "NATOPS", "UWave")
+ABLATION_LONG = ("ACSF1", "BinaryHeartbeat", "BonnEEG", "CatsDogs", "PigCVP")
+
+EXPERIMENTS = {
+    # Seed 0 of each default beside its peers. These runs give the timings.
+    "peers": grid(SHORT, ["GTN", "MiniRocket", "MultiRocket-Hydra"], 1)
+    + grid(LONG + LONG_UCR, ["KronTime", "MiniRocket"], 1),
+    "defaults": grid(SHORT, ["GTN"]) + grid(LONG + LONG_UCR, ["KronTime"]),
+    "ensemble": grid(UEA, ["GTN ×5"]),
+    "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
+    "ablation": grid(ABLATION_SHORT, ["GTN", *models.GTN_ABLATIONS], 2, "validation")
+    + grid(ABLATION_LONG, ["KronTime", *models.KRONTIME_ABLATIONS], 2, "validation"),
+    "missing": [
+        run
+        for pattern in ("test", "scattered", "gaps")
+        for run in grid(["NATOPS", "Epilepsy"], ["GTN", "KronTime"], on=pattern)
+    ],
+    "gtn-table1": grid(BAYDOGAN_9, ["GTN"])
+    + grid(["JapaneseVowels", "Libras", "ECG"], ["GTN paper"], 1),
+    "gtn-shortfall": grid(["Libras", "ECG"], ["GTN paper"], 1, "each epoch")
+    + grid(["Libras"], models.DIAGNOSES, 1, "each epoch"),
+    "gtn-table2": grid(TABLE_2, models.GTN_VARIANTS),
+    "krontime-table1": grid(LONG, ["KronTime", "KronTime shared", "KronTime full"])
+    + grid(LONG, ["1-NN"], 1)
+    + grid(["BonnEEG", "CatsDogs"], ["KronTime paper"], 1)
+    + grid(["BonnEEG"], ["KronTime paper full"], 1),
+    "krontime-figure3": grid(["CWRU"], models.DECOMPOSITIONS, 1),
+}
+
+
+def main(args: Namespace) -> None:
+    path = args.results / "accuracy.jsonl"
+    runs = [run for name in args.experiments for run in EXPERIMENTS[name]]
+    if args.models:
+        runs = [run for run in runs if run.model in args.models] or [
+            run._replace(model=model) for run in runs for model in args.models
+        ]
+    if args.datasets:
+        runs = [run._replace(dataset=name) for name in args.datasets for run in runs]
+    if args.seeds:
+        runs = [run for run in runs if run.seed in args.seeds]
+    if args.tiny:
+        runs = [run._replace(dataset="UnitTest", seed=0) for run in runs]
+    done = store.finished(path, list(Run._fields))
+    jobs = (delayed(score)(run, args) for run in dict.fromkeys(runs) if run not in done)
+    for row in Parallel(args.jobs, return_as="generator_unordered")(jobs):
+        store.append(path, row, args.device)
+        print(*(row[key] for key in Run._fields), f"{row['accuracy']:.1f}%", sep=" | ", flush=True)
+
+
+def score(run: Run, args: Namespace) -> dict[str, Any]:
+    torch.set_num_threads(args.threads)
+    train, test = _splits(run, args)
+    X_train, X_test = train.cases, test.cases
+    model = models.MODELS[run.model](random_state=run.seed)
+    if run.model in models.PEERS:
+        length = max(case.shape[1] for case in X_train + X_test)
+        X_train, X_test = datasets.padded(X_train, length), datasets.padded(X_test, length)
+        _warm_up(run.model, multivariate=X_train.shape[1] > 1)
+    else:
+        model.set_params(device=args.device)
+        if args.tiny:
+            model.set_params(max_epochs=1, d_model=16, d_ff=16, n_layers=min(model.n_layers, 1))
+        _warm_up("GTN", multivariate=True)
+    watched = {"X_val": X_test, "y_val": test.labels} if run.scored_on == "each epoch" else {}
+    with threadpool_limits(args.threads):
+        start = time.perf_counter()
+        model.fit(X_train, train.labels, **watched)
+        fitted = time.perf_counter()
+        probabilities = model.predict_proba(X_test)
+        predicted = time.perf_counter()
+    truth = test.labels[:, None] == model.classes_
+    row = run._asdict() | {
+        "n_scored": len(truth),
+        "accuracy": 100 * truth[np.arange(len(truth)), probabilities.argmax(1)].mean(),
+        "confidence": 100 * float(probabilities.max(1).mean()),
+        "log_loss": float(-np.log((probabilities * truth).sum(1).clip(min=1e-15)).mean()),
+        "fit_s": fitted - start,
+        "predict_s": predicted - fitted,
+    }
+    history = getattr(model, "history_", [{}])
+    curves = ("train_loss", "valid_loss", "valid_acc") if "valid_loss" in history[0] else ()
+    return row | {key: [round(epoch[key], 4) for epoch in history] for key in curves}
+
+
+def _splits(run: Run, args: Namespace) -> tuple[Split, Split]:
+    train, test = datasets.load(run.dataset, args.data)
+    if run.scored_on == "validation":
+        return datasets.halves(train, run.seed)
+    if run.scored_on in ("scattered", "gaps"):
+        train = datasets.with_missing(train, run.scored_on, 2 * run.seed)
+        test = datasets.with_missing(test, run.scored_on, 2 * run.seed + 1)
+    return train, test
+
+
+@cache
+def _warm_up(name: str, multivariate: bool) -> None:
+    """Get imports and just-in-time compilation out of the timings."""
+    X = np.random.default_rng(0).normal(size=(8, 1 + multivariate, 40)).astype(np.float32)
+    model = models.MODELS[name](random_state=0)
+    if name not in models.PEERS:
+        model.set_params(max_epochs=1)
+    model.fit(X, np.arange(8) % 2).predict_proba(X)

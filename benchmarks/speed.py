@@ -1,0 +1,40 @@
+"""Measure time and memory, skipping the measurements that are already stored."""
+
+from argparse import Namespace
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from . import speed_estimators as estimators
+from . import speed_networks as networks
+from . import store
+
+MEASUREMENTS = {
+    "attention": networks.attention,
+    "patchtst": networks.patchtst,
+    "krontime-figure2": networks.figure2,
+    "inception": estimators.inception,
+    "overhead": estimators.overhead,
+    "latency": estimators.latency,
+    "containers": estimators.containers,
+    "ragged": estimators.ragged,
+    "growth": estimators.growth,
+    "million": estimators.million,
+    "memmap": estimators.memmap,
+    "grid-search": estimators.grid_search,
+    "compile": networks.compiled,
+}
+
+
+def main(args: Namespace) -> None:
+    path = args.results / "speed.jsonl"
+    done = store.finished(path, ["measurement", "device"])
+    torch.set_num_threads(args.threads)
+    for name in MEASUREMENTS if "all" in args.measurements else args.measurements:
+        if (name, args.device) in done:
+            continue
+        with threadpool_limits(args.threads):
+            rows = list(MEASUREMENTS[name](args))
+        print(name, *rows, sep="\n  ", flush=True)
+        record = {"measurement": name, "device": args.device, "threads": args.threads, "rows": rows}
+        store.append(path, record, args.device)

@@ -1,0 +1,97 @@
+"""Time and memory of attention and of whole networks. Each function yields a table's rows."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from gtnkron import KronTimeClassifier
+from gtnkron.nn import GTN, KronTime, kronecker_attention
+from gtnkron.nn.krontime import level_sizes
+
+from . import peers
+from .timing import isolated, peak_bytes, reset_peak, seconds, side_by_side
+
+Rows = Iterator[dict[str, Any]]
+
+SIZES = ("patch_size", "stride", "d_model", "n_heads", "n_layers", "d_ff")
+PAPER = {name: getattr(KronTimeClassifier.from_paper(), name) for name in SIZES}
+paper_network = partial(
+    KronTime, 1, 2, embedding="linear", norm="batch", pooling="flatten", **PAPER
+)
+NETWORKS: dict[str, Callable[[int], nn.Module]] = {
+    "Kronecker, batched": paper_network,
+    "Kronecker, shared": partial(paper_network, attention="shared"),
+    "full attention": partial(paper_network, levels=1),
+    "dilated convolutions": partial(peers.DilatedConvNet, sizes=PAPER),
+    "Hugging Face PatchTST": partial(peers.PatchTST, sizes=PAPER),
+}
+
+
+def attention(args: Namespace) -> Rows:
+    tokens = 256 if args.tiny else 16_384
+    qkv = [torch.randn(1, 4, tokens, 16, device=args.device, requires_grad=True) for _ in range(3)]
+    levels, direction = level_sizes("auto", tokens), torch.randn_like(qkv[0])
+    forms = {
+        "full, fused": F.scaled_dot_product_attention,
+        "batched": partial(kronecker_attention, levels=levels),
+        "shared": partial(kronecker_attention, levels=levels, shared=True),
+    }
+    steps = [lambda f=f: torch.autograd.grad(f(*qkv), qkv, direction) for f in forms.values()]
+    times = side_by_side(*steps)
+    for form, time in zip(forms, times, strict=True):
+        yield {"attention": form, "ms": 1e3 * time, "times faster": times[0] / time}
+
+
+def patchtst(args: Namespace) -> Rows:
+    names = ("Hugging Face PatchTST", "Kronecker, batched", "Kronecker, shared")
+    rows = [isolated(_cost, name, 256 if args.tiny else 16_384, args.device, 5) for name in names]
+    for row in rows:
+        yield row | {"share of the time": row["ms"] / rows[0]["ms"]}
+
+
+def figure2(args: Namespace) -> Rows:
+    for length in [256, 512] if args.tiny else [2**power for power in range(10, 17)]:
+        for name in ("Kronecker, batched", "full attention", "dilated convolutions"):
+            yield isolated(_cost, name, length, args.device, 3 if length < 2**15 else 1)
+
+
+def compiled(args: Namespace) -> Rows:
+    """Whether torch.compile pays for its start-up, on a default GTN and one batch shape."""
+    network, x = GTN(3, 2, 48).to(args.device), torch.randn(32, 3, 48, device=args.device)
+    fast = torch.compile(network, backend="eager" if args.tiny else "inductor")
+    steps = [_training_step(module, x) for module in (network, fast)]
+    start_up = seconds(steps[1])
+    before, after = side_by_side(*steps, repeats=30)
+    yield {
+        "eager step, ms": 1e3 * before,
+        "compiled step, ms": 1e3 * after,
+        "start-up, s": start_up,
+    }
+
+
+def _training_step(network: nn.Module, x: torch.Tensor) -> Callable[[], None]:
+    optimizer = torch.optim.Adam(network.parameters(), 1e-4, fused=True)
+    labels = torch.zeros(len(x), dtype=torch.long, device=x.device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        F.cross_entropy(network(x), labels).backward()
+        optimizer.step()
+
+    return step
+
+
+def _cost(name: str, length: int, device: str, repeats: int) -> dict[str, Any]:
+    """Measure a training step on one case. Memory is what the steps add to the built network."""
+    step = _training_step(
+        NETWORKS[name](length).to(device), torch.randn(1, 1, length, device=device)
+    )
+    before = reset_peak(device)
+    (time,) = side_by_side(step, repeats=repeats)
+    megabytes = (peak_bytes(device) - before) / 1e6
+    return {"network": name, "steps": length, "ms": 1e3 * time, "peak MB": megabytes}

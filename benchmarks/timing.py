@@ -1,0 +1,55 @@
+"""Clocks, and measurements that need a process of their own."""
+
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    function()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def side_by_side(*functions: Callable[[], Any], repeats: int = 3) -> list[float]:
+    """Return each function's median time, after a warm-up, taking turns so that drift cancels."""
+    rounds = [[seconds(function) for function in functions] for _ in range(repeats + 1)]
+    return [median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def peak_bytes(device: str) -> int:
+    """Return the most memory that this process has held on the device."""
+    if device.startswith("cuda"):
+        return torch.cuda.max_memory_allocated(device)
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def reset_peak(device: str) -> int:
+    """Start `peak_bytes` again from the memory held now, and return that. Needs Linux."""
+    if device.startswith("cuda"):
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        Path("/proc/self/clear_refs").write_text("5")
+    return peak_bytes(device)
+
+
+def cap_private_memory(limit: int) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def isolated(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function` in a fresh process, whose memory owes nothing to earlier work."""
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["gtnkron", "torch._dynamo"])
+    threads = (torch.get_num_threads(),)
+    with ProcessPoolExecutor(1, context, torch.set_num_threads, threads) as pool:
+        return pool.submit(function, *args).result()
