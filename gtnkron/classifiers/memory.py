@@ -34,7 +34,7 @@ def training_steps(network: Network, panel: Panel, batch_size: int) -> int:
 def prediction_steps(network: Network, panel: Panel, device: torch.device) -> int:
     """Return the most padded steps in a batch. Small ones stay in a processor's cache."""
     mean = math.ceil(panel.lengths.mean())
-    floats = BATCH_FLOATS // 4 if device.type == "cpu" else BATCH_FLOATS * 4
+    floats = BATCH_FLOATS // 4 if device.type == "cpu" else BATCH_FLOATS
     return mean * max(1, floats // network.activations(mean))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,10 @@ from .layers import Linear, full_precision
 
 # CUDA's fused kernels put batch and heads on grid axes that hold at most this many blocks.
 MAX_GRID = 65_535
+# They need a head size that is a multiple of this. PyTorch would build the whole matrix instead.
+HEAD_MULTIPLE = 8
+# They work on tiles of 64 tokens or more. On rows this short, plain products take half the time.
+SHORT_ROW = 32
 
 
 def kronecker_attention(
@@ -106,7 +111,11 @@ def _attend_batched(q: Tensor, k: Tensor, v: Tensor, grid: _Grid) -> Tensor:
     q, k = q.contiguous(), k.contiguous()
     for level in reversed(range(len(grid.sizes))):
         keys = _keys(grid.real_rows(level))
-        out = _fused(grid.rows(q, level), grid.rows(k, level), grid.rows(v, level), keys)
+        q_rows, k_rows, v_rows = (grid.rows(x, level) for x in (q, k, v))
+        if q.is_cuda and grid.sizes[level] <= SHORT_ROW:
+            out = _weights(q_rows, k_rows, keys) @ v_rows
+        else:
+            out = _fused(q_rows, k_rows, v_rows, keys)
         v = out.transpose(1, 2).reshape(v.shape)
     return v
 
@@ -148,14 +157,18 @@ def _allowed(mask: Tensor | None) -> Tensor | None:
 
 
 def _fused(q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None, causal: bool = False) -> Tensor:
-    """Call the fused kernel, in pieces where batch or heads exceed its limit."""
+    """Call the fused kernel, within its limits on batch, heads and head size."""
     for axis in (0, 1):
         if q.shape[axis] > MAX_GRID:
             pieces = [x.split(MAX_GRID, axis) for x in (q, k, v)]
             masks = [None] * len(pieces[0]) if keys is None else keys.split(MAX_GRID, axis)
             parts = zip(*pieces, masks, strict=True)
             return torch.cat([_fused(a, b, c, mask, causal) for a, b, c, mask in parts], axis)
-    return F.scaled_dot_product_attention(q, k, v, attn_mask=keys, is_causal=causal)
+    attend = partial(F.scaled_dot_product_attention, attn_mask=keys, is_causal=causal)
+    size = q.shape[-1]
+    if q.is_cuda and (extra := -size % HEAD_MULTIPLE):
+        return attend(*(F.pad(x, (0, extra)) for x in (q, k, v)), scale=size**-0.5)[..., :size]
+    return attend(q, k, v)
 
 
 def _weights(q: Tensor, k: Tensor, keys: Tensor | None) -> Tensor:

@@ -44,10 +44,19 @@ class Conv(nn.Module):
         self.padding = (0, dilation * (size // 2))
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda:
+            return self.as_product(x)
         image, weight = _as_image(x), _as_image(self.weight)
         return _as_tokens(
             F.conv2d(image, weight, self.bias, self.stride, self.padding, self.dilation)
         )
+
+    def as_product(self, x: Tensor) -> Tensor:
+        """Convolve without cuDNN, which rounds to TF32 and whose gradients vary from run to run."""
+        reach = self.padding[1]
+        windows = F.pad(x, (0, 0, reach, reach)).unfold(1, 2 * reach + 1, self.stride[1])
+        taps = windows[..., :: self.dilation[1]].mT.flatten(2)
+        return F.linear(taps, self.weight.flatten(1), self.bias)
 
 
 class ConvBlock(nn.Module):

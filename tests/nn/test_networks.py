@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from gtnkron.nn import GTN, KronTime
 from gtnkron.nn.encoder import BatchNorm
-from gtnkron.nn.layers import Linear
+from gtnkron.nn.layers import Conv, Linear
 from gtnkron.nn.series import resample
 from gtnkron.nn.spectral import Spectrum
 
@@ -126,3 +126,12 @@ def test_linear_gives_the_same_result_on_large_input():
     assert_close(layer(x), x @ layer.weight.T + layer.bias)
     # Any other layout would send attention down its path of quadratic memory.
     assert layer(torch.randn(1, 64, 600).mT).is_contiguous()
+
+
+@given(st.sampled_from([1, 3, 33]), st.integers(1, 5), st.integers(1, 4), st.integers(1, 40))
+def test_both_ways_to_convolve_are_conv1d(size, stride, dilation, n_tokens):
+    conv, x = Conv(3, 4, size, stride, dilation), torch.randn(2, n_tokens, 3)
+    padding = dilation * (size // 2)
+    expected = torch.conv1d(x.mT, conv.weight.mT, conv.bias, stride, padding, dilation).mT
+    assert_close(conv(x), expected)
+    assert_close(conv.as_product(x), expected)
