@@ -16,7 +16,7 @@ from ..data.scaling import Scaler
 from ..model import Model
 from ..nn.network import Network
 from ..training.devices import ordinary_torch, seeded
-from ..training.net import train
+from ..training.run import train
 from . import auto, memory
 
 

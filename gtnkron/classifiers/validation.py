@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from ..data.augmenting import AUGMENTATIONS
-from ..training.net import PRECISIONS, SCHEDULES
+from ..training.net import PRECISIONS
 from ..training.optimizers import OPTIMIZERS
+from ..training.run import SCHEDULES
 
 
 class Rule(NamedTuple):

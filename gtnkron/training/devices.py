@@ -1,11 +1,15 @@
 """Choose a device, and set torch up for a fit without disturbing the caller's state."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from threading import RLock
 
 import numpy as np
 import psutil
 import torch
+
+# While a CUDA graph is recorded, a random number drawn in any other thread is an error.
+_GPU_TURN = RLock()
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -59,7 +63,8 @@ def seeded(seeds: np.random.Generator, device: torch.device) -> Iterator[None]:
     """Seed torch on the CPU and on `device`, and put its state back afterwards."""
     seed = int(seeds.integers(2**63))
     accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type):
+    turn = _GPU_TURN if device.type == "cuda" else nullcontext()
+    with turn, torch.random.fork_rng(accelerators, device_type=device.type):
         torch.default_generator.manual_seed(seed)
         for accelerator in accelerators:
             state = torch.Generator(accelerator).manual_seed(seed).get_state()

@@ -1,25 +1,23 @@
-"""One network's training, on skorch."""
+"""The skorch net, and its steps."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from copy import copy
-from functools import partial
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from skorch import NeuralNetClassifier
 from skorch.callbacks import EarlyStopping
-from skorch.helper import predefined_split
 from skorch.utils import TeeGenerator
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..data.batching import Batches, Inputs
 from ..nn.network import Network
-from .callbacks import CosineSchedule, KeepBest, PlateauSchedule, ProgressBar
-from .optimizers import make_optimizer
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-SCHEDULES = {"cosine": [CosineSchedule], "plateau": [PlateauSchedule], "constant": []}
+# All but cuDNN's kernel, which takes a tenth of a second or more to compile for each new shape.
+CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Batch = tuple[Inputs, Tensor]
 
@@ -117,8 +115,9 @@ class Net(NeuralNetClassifier):
         return self.validation_step(batch)["y_pred"]
 
     def infer(self, x: Inputs) -> list[Tensor]:
-        mixed = self.precision != "fp32"
-        with torch.autocast(x.x.device.type, PRECISIONS[self.precision] if mixed else None, mixed):
+        device, dtype = x.x.device.type, PRECISIONS[self.precision]
+        mixed = nullcontext() if dtype == torch.float32 else torch.autocast(device, dtype)
+        with mixed, sdpa_kernel(CUDA_ATTENTION) if device == "cuda" else nullcontext():
             return [logits.float() for logits in self.module_.outputs(x.x, x.lengths)]
 
     def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Inputs, training: bool = False) -> Tensor:
@@ -146,61 +145,3 @@ def wrap(network: Network, device: torch.device) -> Net:
     network.eval().zero_grad()
     classes = range(network.head.out_features)
     return Net(network, classes=classes, optimizer=None, device=device, verbose=0).initialize()
-
-
-def train(
-    network: Network,
-    training: Batches,
-    validation: Batches | None,
-    params: Mapping[str, Any],
-    title: str,
-) -> list[dict[str, float]]:
-    """Train `network` in place as the resolved `params` say. Return a row for each epoch."""
-    net = Net(
-        network,
-        classes=range(network.head.out_features),
-        criterion=nn.CrossEntropyLoss(reduction="none", label_smoothing=params["label_smoothing"]),
-        predict_nonlinearity=partial(torch.softmax, dim=-1),
-        optimizer=partial(make_optimizer, params["optimizer"], params["weight_decay"]),
-        lr=params["learning_rate"],
-        max_epochs=params["max_epochs"],
-        train_split=None if validation is None else predefined_split(validation),
-        callbacks=[*_own_callbacks(params, title), *map(_copied, params["callbacks"] or [])],
-        precision=params["precision"],
-        tower_loss=params.get("tower_loss", 0.0),
-        device=training.scaler.device,
-        verbose=params["verbose"],
-    ).fit(training, None)
-    if net.has_diverged():
-        raise net.divergence()
-    return [_summary(row) for row in net.history]
-
-
-def _own_callbacks(params: Mapping[str, Any], title: str) -> Iterator[tuple[str, Any]]:
-    yield from (("schedule", schedule()) for schedule in SCHEDULES[params["lr_schedule"]])
-    if params["checkpoint"] != "last":
-        yield "keep_best", KeepBest(params["checkpoint"])
-    if params["verbose"]:
-        yield "progress", ProgressBar(title)
-    if params["early_stopping"]:
-        yield "stop", EarlyStopping(patience=params["n_iter_no_change"], threshold=0, sink=None)
-
-
-def _copied(callback: Any) -> Any:
-    """Copy a callback and its containers, but share what it writes to, such as a live logger."""
-    if isinstance(callback, tuple | list):
-        return callback[0], _copied(callback[1])
-    twin = copy(callback)
-    for name, value in vars(callback).items():
-        if isinstance(value, list | dict | set) and twin is not callback:
-            setattr(twin, name, copy(value))
-    return twin
-
-
-def _summary(row: Mapping[str, Any]) -> dict[str, float]:
-    skipped = ("_best", "_batch_count")
-    return {
-        key: value if isinstance(value, int) else float(value)
-        for key, value in row.items()
-        if isinstance(value, int | float) and not key.endswith(skipped)
-    }

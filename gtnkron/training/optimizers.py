@@ -32,8 +32,8 @@ class Muon(torch.optim.AdamW):
                 self._step_matrices(group["params"], group["lr"], group["weight_decay"])
         super().step()
 
-    def _step_matrices(self, params: list[Tensor], lr: float, weight_decay: float) -> None:
-        by_side = defaultdict(list)
+    def _step_matrices(self, params: list[Tensor], lr: float | Tensor, weight_decay: float) -> None:
+        by_side, kept = defaultdict(list), 1 - lr * weight_decay
         for param in params:
             if param.grad is None:
                 continue
@@ -43,12 +43,12 @@ class Muon(torch.optim.AdamW):
                 # AdamW loads no state that lacks a step.
                 state.update(momentum=torch.zeros_like(param), step=torch.zeros(()))
             direction = grad.lerp_(state["momentum"].lerp_(grad, 1 - self.MOMENTUM), self.MOMENTUM)
-            matrix, weight = _wide(direction), _wide(param.mul_(1 - lr * weight_decay))
+            matrix, weight = _wide(direction), _wide(param.mul_(kept))
             by_side[len(matrix)].append((weight, matrix))
         for pairs in by_side.values():
-            roots = _inverse_roots(torch.stack([matrix @ matrix.T for _, matrix in pairs]))
+            roots = lr * _inverse_roots(torch.stack([matrix @ matrix.T for _, matrix in pairs]))
             for (weight, matrix), root in zip(pairs, roots, strict=True):
-                weight.add_(root @ matrix, alpha=-lr * self.RATE * matrix.shape[1] ** 0.5)
+                weight.addmm_(root, matrix, alpha=-self.RATE * matrix.shape[1] ** 0.5)
 
 
 def _wide(tensor: Tensor) -> Tensor:
@@ -81,7 +81,8 @@ class Adagrad(torch.optim.Adagrad):
     """Adagrad with AdamW's decoupled decay. As an L2 penalty, the default would stop learning."""
 
     def __init__(self, params: list[dict[str, Any]], lr: float, weight_decay: float) -> None:
-        super().__init__(params, lr, fused=params[0]["params"][0].is_cpu)  # Fused on CPUs only.
+        on_cpu = params[0]["params"][0].is_cpu
+        super().__init__(params, lr, fused=on_cpu, foreach=not on_cpu)
         for group in self.param_groups:
             group["decay"] = weight_decay
 
