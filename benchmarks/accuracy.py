@@ -12,6 +12,8 @@ import torch
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
+from gtnkron import KronTimeClassifier
+
 from . import datasets, models, store
 from .datasets import BAYDOGAN_9, LONG, LONG_UCR, SHORT, UEA, UNSEEN, Split
 
@@ -61,7 +63,7 @@ EXPERIMENTS = {
 
 
 def main(args: Namespace) -> None:
-    path = args.results / "accuracy.jsonl"
+    path = args.results / f"accuracy{store.suffix(args.device)}.jsonl"
     runs = [run for name in args.experiments for run in EXPERIMENTS[name]]
     if args.models:
         runs = [run for run in runs if run.model in args.models] or [
@@ -88,12 +90,12 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
     if run.model in models.PEERS:
         length = max(case.shape[1] for case in X_train + X_test)
         X_train, X_test = datasets.padded(X_train, length), datasets.padded(X_test, length)
-        _warm_up(run.model, multivariate=X_train.shape[1] > 1)
+        _warm_up(run.model, X_train.shape[1] > 1, "cpu")
     else:
         model.set_params(device=args.device)
         if args.tiny:
             model.set_params(max_epochs=1, d_model=16, d_ff=16, n_layers=min(model.n_layers, 1))
-        _warm_up("GTN", multivariate=True)
+        _warm_up("KronTime" if isinstance(model, KronTimeClassifier) else "GTN", True, args.device)
     watched = {"X_val": X_test, "y_val": test.labels} if run.scored_on == "each epoch" else {}
     with threadpool_limits(args.threads):
         start = time.perf_counter()
@@ -103,6 +105,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         predicted = time.perf_counter()
     truth = test.labels[:, None] == model.classes_
     row = run._asdict() | {
+        "threads": args.threads,
         "n_scored": len(truth),
         "accuracy": 100 * truth[np.arange(len(truth)), probabilities.argmax(1)].mean(),
         "confidence": 100 * float(probabilities.max(1).mean()),
@@ -126,10 +129,11 @@ def _splits(run: Run, args: Namespace) -> tuple[Split, Split]:
 
 
 @cache
-def _warm_up(name: str, multivariate: bool) -> None:
+def _warm_up(name: str, multivariate: bool, device: str) -> None:
     """Get imports and just-in-time compilation out of the timings."""
-    X = np.random.default_rng(0).normal(size=(8, 1 + multivariate, 40)).astype(np.float32)
+    length = 1024 if name == "KronTime" else 40
+    X = np.random.default_rng(0).normal(size=(8, 1 + multivariate, length)).astype(np.float32)
     model = models.MODELS[name](random_state=0)
     if name not in models.PEERS:
-        model.set_params(max_epochs=1)
+        model.set_params(max_epochs=2, device=device)
     model.fit(X, np.arange(8) % 2).predict_proba(X)

@@ -15,6 +15,7 @@ MEASUREMENTS = {
     "krontime-figure2": networks.figure2,
     "inception": estimators.inception,
     "overhead": estimators.overhead,
+    "replay": estimators.replay,
     "latency": estimators.latency,
     "containers": estimators.containers,
     "ragged": estimators.ragged,
@@ -24,13 +25,19 @@ MEASUREMENTS = {
     "grid-search": estimators.grid_search,
     "compile": networks.compiled,
 }
+# What "all" leaves out. sktime's InceptionTime takes no device, and a profiler of Python cannot
+# tell what a GPU is working on.
+NOT_FOR = {"cpu": {"replay"}, "cuda": {"inception", "overhead"}}
 
 
 def main(args: Namespace) -> None:
     path = args.results / "speed.jsonl"
     done = store.finished(path, ["measurement", "device"])
     torch.set_num_threads(args.threads)
-    for name in MEASUREMENTS if "all" in args.measurements else args.measurements:
+    suited = [
+        name for name in MEASUREMENTS if name not in NOT_FOR.get(torch.device(args.device).type, ())
+    ]
+    for name in suited if "all" in args.measurements else args.measurements:
         if (name, args.device) in done:
             continue
         with threadpool_limits(args.threads):

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import torch
 from joblib import parallel_config
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback
 
 from gtnkron import GTNClassifier, KronTimeClassifier
 
@@ -21,6 +23,7 @@ from .speed_networks import Rows
 from .timing import cap_private_memory, isolated, peak_bytes, reset_peak, seconds, side_by_side
 
 CLASSES = {"GTN": GTNClassifier, "KronTime": KronTimeClassifier}
+WIDE = {"d_model": 512, "n_heads": 8, "d_ff": 2048, "n_layers": 4, "stride": 32, "batch_size": 32}
 
 
 def make(name: str, args: Namespace, **params: Any) -> Any:
@@ -71,6 +74,28 @@ def overhead(args: Namespace) -> Rows:
             "outside, ms": 1e3 * outside,
             "outside, %": 100 * outside / total,
         }
+
+
+def replay(args: Namespace) -> Rows:
+    """What CUDA graphs and mixed precision gain. Any callback switches the graphs off."""
+    trials = {
+        "GTN": ("GTN", "JapaneseVowels", {}),
+        "KronTime": ("KronTime", "BinaryHeartbeat", {}),
+        "KronTime, wide": ("KronTime", "BinaryHeartbeat", WIDE),
+    }
+    ways = {
+        "fit": {},
+        "with a callback": {"callbacks": [Callback()]},
+        "bf16": {"precision": "bf16"},
+    }
+    for title, (name, dataset, params) in trials.items():
+        train = datasets.load("UnitTest" if args.tiny else dataset, args.data)[0]
+        row: dict[str, Any] = {"model": title, "dataset": dataset}
+        for way, changes in ways.items():
+            clf = make(name, args, **params | changes)
+            clone(clf).set_params(max_epochs=2).fit(*train)
+            row[f"{way}, s"] = seconds(partial(clf.fit, *train))
+        yield row
 
 
 def latency(args: Namespace) -> Rows:
@@ -127,7 +152,9 @@ def growth(args: Namespace) -> Rows:
     }
     for title, (name, params, shape, factors) in trials.items():
         shapes = shape, np.multiply(shape, factors)
-        small, large = (isolated(_epoch, make(name, args, **params), size) for size in shapes)
+        small, large = (
+            isolated(args.device, _epoch, make(name, args, **params), size) for size in shapes
+        )
         yield {
             "trial": title,
             "epoch, s": small[0],
@@ -146,7 +173,8 @@ def _epoch(clf: Any, shape: tuple[int, int, int]) -> tuple[float, float]:
 
 def million(args: Namespace) -> Rows:
     for name in CLASSES:
-        yield {"model": name} | isolated(_million, make(name, args), 1000 if args.tiny else 10**6)
+        length = 1000 if args.tiny else 10**6
+        yield {"model": name} | isolated(args.device, _million, make(name, args), length)
 
 
 def _million(clf: Any, length: int) -> dict[str, float]:
@@ -162,7 +190,8 @@ def memmap(args: Namespace) -> Rows:
         X = np.lib.format.open_memmap(path, "w+", block.dtype, (20 * repeats, *block.shape[1:]))
         X.reshape(repeats, *block.shape)[:] = block
         X.flush()
-        row = isolated(_capped, make("KronTime", args, max_epochs=1), path, np.tile(y, repeats))
+        clf = make("KronTime", args, max_epochs=1)
+        row = isolated(args.device, _capped, clf, path, np.tile(y, repeats))
         yield {"model": "KronTime", "file, GB": path.stat().st_size / 1e9} | row
 
 

@@ -32,9 +32,15 @@ NETWORKS: dict[str, Callable[[int], nn.Module]] = {
 }
 
 
+def n_cases(device: str) -> int:
+    """One case leaves a GPU idle, so it gets a batch as large as the paper recipe's."""
+    return 1 if device == "cpu" else 32
+
+
 def attention(args: Namespace) -> Rows:
     tokens = 256 if args.tiny else 16_384
-    qkv = [torch.randn(1, 4, tokens, 16, device=args.device, requires_grad=True) for _ in range(3)]
+    shape = (n_cases(args.device), 4, tokens, 16)
+    qkv = [torch.randn(shape, device=args.device, requires_grad=True) for _ in range(3)]
     levels, direction = level_sizes("auto", tokens), torch.randn_like(qkv[0])
     forms = {
         "full, fused": F.scaled_dot_product_attention,
@@ -49,7 +55,8 @@ def attention(args: Namespace) -> Rows:
 
 def patchtst(args: Namespace) -> Rows:
     names = ("Hugging Face PatchTST", "Kronecker, batched", "Kronecker, shared")
-    rows = [isolated(_cost, name, 256 if args.tiny else 16_384, args.device, 5) for name in names]
+    length = 256 if args.tiny else 16_384
+    rows = [isolated(args.device, _cost, name, length, args.device, 5) for name in names]
     for row in rows:
         yield row | {"share of the time": row["ms"] / rows[0]["ms"]}
 
@@ -57,7 +64,9 @@ def patchtst(args: Namespace) -> Rows:
 def figure2(args: Namespace) -> Rows:
     for length in [256, 512] if args.tiny else [2**power for power in range(10, 17)]:
         for name in ("Kronecker, batched", "full attention", "dilated convolutions"):
-            yield isolated(_cost, name, length, args.device, 3 if length < 2**15 else 1)
+            yield isolated(
+                args.device, _cost, name, length, args.device, 3 if length < 2**15 else 1
+            )
 
 
 def compiled(args: Namespace) -> Rows:
@@ -87,10 +96,9 @@ def _training_step(network: nn.Module, x: torch.Tensor) -> Callable[[], None]:
 
 
 def _cost(name: str, length: int, device: str, repeats: int) -> dict[str, Any]:
-    """Measure a training step on one case. Memory is what the steps add to the built network."""
-    step = _training_step(
-        NETWORKS[name](length).to(device), torch.randn(1, 1, length, device=device)
-    )
+    """Measure a training step. Memory is what the steps add to the built network."""
+    x = torch.randn(n_cases(device), 1, length, device=device)
+    step = _training_step(NETWORKS[name](length).to(device), x)
     before = reset_peak(device)
     (time,) = side_by_side(step, repeats=repeats)
     megabytes = (peak_bytes(device) - before) / 1e6

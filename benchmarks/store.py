@@ -16,10 +16,16 @@ PACKAGES = ("gtnkron", "torch", "scikit-learn", "skorch", "sktime", "aeon", "tra
 
 @cache
 def machine(device: str) -> dict[str, str]:
-    on_gpu = device.startswith("cuda")
-    hardware = torch.cuda.get_device_name(device) if on_gpu else get_cpu_info()["brand_raw"]
+    hardware = get_cpu_info()["brand_raw"]
+    if device.startswith("cuda"):
+        hardware = f"{torch.cuda.get_device_name(device)}, {hardware}"
     versions = [f"Python {platform.python_version()}", *(f"{p} {version(p)}" for p in PACKAGES)]
     return {"hardware": hardware, "versions": ", ".join(versions)}
+
+
+def suffix(device: str) -> str:
+    """Return what sets a GPU's files and tables apart from the CPU's."""
+    return "" if device == "cpu" else f"-{torch.device(device).type}"
 
 
 def append(path: Path, row: dict[str, Any], device: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from . import models, published
+from . import models, published, store
 from .accuracy import ABLATION_LONG, ABLATION_SHORT, TABLE_2
 from .datasets import BAYDOGAN_7, BAYDOGAN_9, LONG, LONG_UCR, SHORT, UEA, UNSEEN
 
@@ -131,8 +131,7 @@ def shortfall(runs: pd.DataFrame) -> pd.DataFrame:
 
 def speed_tables(records: pd.DataFrame) -> Tables:
     for record in records.itertuples():
-        suffix = "" if record.device == "cpu" else f"-{record.device.split(':')[0]}"
-        yield f"speed-{record.measurement}{suffix}", pd.DataFrame(record.rows)
+        yield f"speed-{record.measurement}{store.suffix(record.device)}", pd.DataFrame(record.rows)
 
 
 def markdown(table: pd.DataFrame) -> str:

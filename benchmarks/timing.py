@@ -1,5 +1,6 @@
 """Clocks, and measurements that need a process of their own."""
 
+import gc
 import resource
 import time
 from collections.abc import Callable
@@ -46,8 +47,15 @@ def cap_private_memory(limit: int) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
-def isolated(function: Callable[..., Any], *args: Any) -> Any:
-    """Call `function` in a fresh process, whose memory owes nothing to earlier work."""
+def isolated(device: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function` with a peak memory that owes nothing to earlier work.
+
+    On the CPU, that takes a fresh process.
+    """
+    if device.startswith("cuda"):
+        gc.collect()
+        reset_peak(device)
+        return function(*args)
     context = get_context("forkserver")
     context.set_forkserver_preload(["gtnkron", "torch._dynamo"])
     threads = (torch.get_num_threads(),)
