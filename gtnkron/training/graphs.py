@@ -86,9 +86,11 @@ def _side_stream(device: torch.device) -> Iterator[None]:
     """Leave the default stream, which cannot be recorded."""
     stream = _stream(device)
     stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream):
-        yield
-    stream.synchronize()
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        stream.synchronize()
 
 
 # One for each device, because cuBLAS keeps a workspace for every stream that it has seen.

@@ -115,9 +115,11 @@ class Net(NeuralNetClassifier):
         return self.validation_step(batch)["y_pred"]
 
     def infer(self, x: Inputs) -> list[Tensor]:
-        device, dtype = x.x.device.type, PRECISIONS[self.precision]
-        mixed = nullcontext() if dtype == torch.float32 else torch.autocast(device, dtype)
-        with mixed, sdpa_kernel(CUDA_ATTENTION) if device == "cuda" else nullcontext():
+        mixed = self.precision != "fp32"
+        with (
+            torch.autocast(x.x.device.type, PRECISIONS[self.precision] if mixed else None, mixed),
+            sdpa_kernel(CUDA_ATTENTION) if x.x.is_cuda else nullcontext(),
+        ):
             return [logits.float() for logits in self.module_.outputs(x.x, x.lengths)]
 
     def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Inputs, training: bool = False) -> Tensor:
