@@ -32,6 +32,7 @@ def grid(sets: Iterable[str], names: Iterable[str], seeds: int = 3, on: str = "t
 
 
 TABLE_2 = ("CharacterTrajectories", "ECG", "JapaneseVowels", "Libras", "Wafer")
+RECIPE_SETS = ("KickvsPunch", "UWave", *TABLE_2)
 ABLATION_SHORT = ("ECG", "Handwriting", "Libras", "NATOPS", "UWave")
 ABLATION_LONG = ("ACSF1", "BinaryHeartbeat", "BonnEEG", "CatsDogs", "PigCVP")
 
@@ -54,11 +55,13 @@ EXPERIMENTS = {
     "gtn-shortfall": grid(["Libras", "ECG"], ["GTN paper"], 1, "each epoch")
     + grid(["Libras"], models.DIAGNOSES, 1, "each epoch"),
     "gtn-table2": grid(TABLE_2, models.GTN_VARIANTS),
-    "krontime-table1": grid(LONG, ["KronTime", "KronTime shared", "KronTime full"])
+    "krontime-table1": grid(LONG, ["KronTime", "KronTime batched", "KronTime full"])
     + grid(LONG, ["1-NN"], 1)
     + grid(["BonnEEG", "CatsDogs"], ["KronTime paper"], 1)
     + grid(["BonnEEG"], ["KronTime paper full"], 1),
     "krontime-figure3": grid(["CWRU"], models.DECOMPOSITIONS, 1),
+    # These take hours on a CPU.
+    "recipes": grid(LONG, ["KronTime paper, 100 epochs"], 1) + grid(RECIPE_SETS, ["GTN paper"], 1),
 }
 
 

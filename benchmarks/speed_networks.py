@@ -24,7 +24,7 @@ paper_network = partial(
     KronTime, 1, 2, embedding="linear", norm="batch", pooling="flatten", **PAPER
 )
 NETWORKS: dict[str, Callable[[int], nn.Module]] = {
-    "Kronecker, batched": paper_network,
+    "Kronecker, batched": partial(paper_network, attention="batched"),
     "Kronecker, shared": partial(paper_network, attention="shared"),
     "full attention": partial(paper_network, levels=1),
     "dilated convolutions": partial(peers.DilatedConvNet, sizes=PAPER),

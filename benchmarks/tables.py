@@ -99,7 +99,7 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     yield "gtn-shortfall", shortfall(runs[runs.scored_on == "each epoch"])
     yield "gtn-table2", accuracies(test, TABLE_2, list(models.GTN_VARIANTS))
     yield "gtn-table2-published", accuracies(test, TABLE_2, [], others=published.GTN_TABLE_2)
-    names = [f"KronTime{form}" for form in ("", " shared", " full", " paper", " paper full")]
+    names = [f"KronTime{form}" for form in ("", " batched", " full", " paper", " paper full")]
     yield "krontime-table1", accuracies(test, LONG, [*names, "1-NN"])
     yield "krontime-table1-published", published.KRONTIME_TABLE_1.rename_axis("dataset")
 

@@ -157,6 +157,6 @@ def test_onnx_agrees_on_real_data(kind, load, tmp_path):
 def test_onnx_of_an_ensemble_with_a_large_offset_and_longer_cases(tmp_path):
     cases, labels = ragged()
     cases = [case.astype(float) + 1e9 for case in cases]
-    clf = small(KronTimeClassifier, embedding="linear", attention="shared", n_estimators=2)
+    clf = small(KronTimeClassifier, embedding="linear", attention="batched", n_estimators=2)
     clf.fit([case[:, :30] for case in cases], labels).to_onnx(tmp_path / "m.onnx", max_length=64)
     assert_close(run_onnx(tmp_path / "m.onnx", cases, float)[0], clf.predict_proba(cases), 1e-4)

@@ -35,8 +35,8 @@ class KronTimeClassifier(InspectionMixin, SavingMixin):
     levels : int, tuple of int or "auto", default="auto"
         The number of levels, or their sizes from coarse to fine; the first size follows the
         length of the case. 1 is full attention. "auto" keeps levels near 32 or smaller.
-    attention : {"batched", "shared"}, default="batched"
-        Whether each row of a level has its own attention matrix, or the level has one.
+    attention : {"shared", "batched"}, default="shared"
+        Whether a level has one attention matrix, or each of its rows has its own.
 
     Attributes
     ----------
@@ -60,7 +60,7 @@ class KronTimeClassifier(InspectionMixin, SavingMixin):
     stride: int | Literal["auto"] = "auto"
     channel_mixing: bool = True
     levels: int | Sequence[int] | Literal["auto"] = "auto"
-    attention: str = "batched"
+    attention: str = "shared"
 
     _network_type = KronTime
     _paper: ClassVar[dict[str, Any]] = {
@@ -74,6 +74,7 @@ class KronTimeClassifier(InspectionMixin, SavingMixin):
         "stride": 8,
         "channel_mixing": False,
         "levels": 2,
+        "attention": "batched",
         "optimizer": "adamw",
         "learning_rate": 1e-4,
         "lr_schedule": "constant",
@@ -88,7 +89,7 @@ class KronTimeClassifier(InspectionMixin, SavingMixin):
     def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
         """Return small settings for sktime's estimator checks."""
         small = {"d_model": 8, "n_heads": 2, "d_ff": 8, "max_epochs": 1}
-        return [small, small | {"embedding": "spectral", "attention": "shared", "levels": 3}]
+        return [small, small | {"embedding": "spectral", "attention": "batched", "levels": 3}]
 
     def _resolve_network(self, params: Mapping[str, Any], panel: Panel) -> dict[str, Any]:
         resolved = resolve_embedding(params, panel, long_from=512)

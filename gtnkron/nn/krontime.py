@@ -69,7 +69,7 @@ class KronTime(Network):
         pooling: str = "meanmax",
         channel_mixing: bool = True,
         levels: str | int | Sequence[int] = "auto",
-        attention: str = "batched",
+        attention: str = "shared",
     ) -> None:
         super().__init__(n_channels, length, stride, embedding, pooling)
         n_tokens = ceil_div(length, stride)

@@ -20,7 +20,7 @@ VARIANTS = pytest.mark.parametrize(
         (GTN, {"embedding": "spectral", "patch_size": 16, "stride": 8}),
         (GTN, {"embedding": "linear", "pooling": "flatten", "norm": "post", "mask": "both"}),
         (KronTime, {"patch_size": 16, "stride": 8}),
-        (KronTime, {"patch_size": 9, "stride": 5, "attention": "shared", "levels": 3}),
+        (KronTime, {"patch_size": 9, "stride": 5, "attention": "batched", "levels": 3}),
         (KronTime, {"embedding": "conv", "patch_size": 5, "stride": 4, "channel_mixing": False}),
         (KronTime, {"embedding": "linear", "patch_size": 8, "stride": 4, "norm": "batch"}),
     ],

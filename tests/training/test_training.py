@@ -195,8 +195,7 @@ def test_fit_is_silent_unless_verbose(cls, capfd):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_with_padding(cls, precision):
-    forms = {"attention": "shared"} if hasattr(cls, "attention") else {}
-    assert small(cls, precision=precision, **forms).fit(*ragged()).score(*ragged(seed=1)) > 0.8
+    assert small(cls, precision=precision).fit(*ragged()).score(*ragged(seed=1)) > 0.8
 
 
 def test_fit_works_where_gradients_are_off(cls, fitted):
