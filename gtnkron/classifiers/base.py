@@ -81,9 +81,7 @@ class NeuralClassifier(DualClassifier):
             Parameters to set differently.
         """
         plain = {"augment": False, "label_smoothing": 0.0, "weight_decay": 0.0}
-        return cls(
-            **{**plain, "embedding": "linear", "pooling": "flatten", **cls._paper, **overrides}
-        )
+        return cls(**{**plain, "embedding": "linear", **cls._paper, **overrides})
 
     def fit(
         self,

@@ -67,6 +67,7 @@ class GTNClassifier(InspectionMixin, SavingMixin):
         "d_ff": 1024,
         "dropout": 0.2,
         "norm": "post",
+        "pooling": "flatten",
         "mask": "both",
         "tower_loss": 0.0,
         "optimizer": "adagrad",

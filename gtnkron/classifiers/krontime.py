@@ -70,6 +70,7 @@ class KronTimeClassifier(InspectionMixin, SavingMixin):
         "d_ff": 256,
         "dropout": 0.2,
         "norm": "batch",
+        "pooling": "mean",
         "patch_size": 16,
         "stride": 8,
         "channel_mixing": False,
