@@ -32,7 +32,6 @@ def grid(sets: Iterable[str], names: Iterable[str], seeds: int = 3, on: str = "t
 
 
 TABLE_2 = ("CharacterTrajectories", "ECG", "JapaneseVowels", "Libras", "Wafer")
-RECIPE_SETS = ("KickvsPunch", "UWave", *TABLE_2)
 ABLATION_SHORT = ("ECG", "Handwriting", "Libras", "NATOPS", "UWave")
 ABLATION_LONG = ("ACSF1", "BinaryHeartbeat", "BonnEEG", "CatsDogs", "PigCVP")
 
@@ -43,8 +42,8 @@ EXPERIMENTS = {
     "defaults": grid(SHORT, ["GTN"]) + grid(LONG + LONG_UCR, ["KronTime"]),
     "ensemble": grid(UEA, ["GTN ×5"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
-    "ablation": grid(ABLATION_SHORT, ["GTN", *models.GTN_ABLATIONS], 2, "validation")
-    + grid(ABLATION_LONG, ["KronTime", *models.KRONTIME_ABLATIONS], 2, "validation"),
+    "ablation": grid(ABLATION_SHORT, ["GTN", *models.GTN_ABLATIONS], 6, "validation")
+    + grid(ABLATION_LONG, ["KronTime", *models.KRONTIME_ABLATIONS], 6, "validation"),
     "missing": [
         run
         for pattern in ("test", "scattered", "gaps")
@@ -57,11 +56,12 @@ EXPERIMENTS = {
     "gtn-table2": grid(TABLE_2, models.GTN_VARIANTS),
     "krontime-table1": grid(LONG, ["KronTime", "KronTime batched", "KronTime full"])
     + grid(LONG, ["1-NN"], 1)
-    + grid(["BonnEEG", "CatsDogs"], ["KronTime paper"], 1)
+    + grid(["BonnEEG", "CatsDogs", "BinaryHeartbeat"], ["KronTime paper"], 1)
     + grid(["BonnEEG"], ["KronTime paper full"], 1),
     "krontime-figure3": grid(["CWRU"], models.DECOMPOSITIONS, 1),
     # These take hours on a CPU.
-    "recipes": grid(LONG, ["KronTime paper, 100 epochs"], 1) + grid(RECIPE_SETS, ["GTN paper"], 1),
+    "recipes": grid(LONG, ["KronTime paper flattened"], 1)
+    + grid(["KickvsPunch", "UWave"], ["GTN paper"], 1),
 }
 
 

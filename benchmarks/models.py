@@ -76,7 +76,7 @@ MODELS: Models = {
     "KronTime full": partial(KronTimeClassifier, levels=1),
     "KronTime paper": partial(KronTimeClassifier.from_paper, max_epochs=15),
     "KronTime paper full": partial(KronTimeClassifier.from_paper, max_epochs=15, levels=1),
-    "KronTime paper, 100 epochs": KronTimeClassifier.from_paper,
+    "KronTime paper flattened": partial(KronTimeClassifier.from_paper, pooling="flatten"),
     **GTN_VARIANTS,
     **DIAGNOSES,
     **DECOMPOSITIONS,

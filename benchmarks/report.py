@@ -17,7 +17,8 @@ SLOT = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def main(args: Namespace) -> None:
-    runs, records = (store.read(args.results / f"{name}.jsonl") for name in ("accuracy", "speed"))
+    files = ("accuracy", "accuracy-cuda", "speed")
+    runs, cuda_runs, records = (store.read(args.results / f"{name}.jsonl") for name in files)
     found = dict(tables.speed_tables(records))
     figures = {}
     if len(runs):
@@ -25,8 +26,11 @@ def main(args: Namespace) -> None:
         found["machine"] = runs[["hardware", "versions"]].drop_duplicates()
         figures["accuracy-against-time"] = accuracy_against_time(runs[runs.scored_on == "test"])
         figures["krontime-figure3"] = decompositions(runs)
-    if "speed-krontime-figure2" in found:
-        figures["krontime-figure2"] = costs(found["speed-krontime-figure2"])
+    if len(cuda_runs):
+        found |= dict(tables.cuda_tables(cuda_runs))
+    for name in ("krontime-figure2", "krontime-figure2-cuda"):
+        if f"speed-{name}" in found:
+            figures[name] = costs(found[f"speed-{name}"])
     (args.docs / "images").mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
         figure.savefig(args.docs / "images" / f"{name}.png", dpi=90)
@@ -57,7 +61,7 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure:
             ax.annotate(name, (seconds, accuracy), (0, 9), textcoords="offset points", ha="center")
         ax.margins(0.5, 0.25)
         ax.set(title=title, xlabel="total fit time on one thread, s", ylabel="mean accuracy, %")
-        ax.set_xlim(left=0)
+        ax.set_xlim(0, 1.25 * ax.dataLim.xmax)
     return figure
 
 

@@ -126,10 +126,9 @@ def containers(args: Namespace) -> Rows:
         "MultiIndex": pd.concat(dict(enumerate(frames))),
         "nested DataFrame": pd.DataFrame([dict(frame.items()) for frame in frames]),
     }
-    make("GTN", args, max_epochs=1).fit(X[:64], y[:64])
-    times = {form: seconds(partial(make("GTN", args).fit, held, y)) for form, held in forms.items()}
-    for form, time in times.items():
-        yield {"X": form, "fit, s": time, "against the array": time / times["3D array"]}
+    times = side_by_side(*(partial(make("GTN", args).fit, held, y) for held in forms.values()))
+    for form, time in zip(forms, times, strict=True):
+        yield {"X": form, "fit, s": time, "against the array": time / times[0]}
 
 
 def ragged(args: Namespace) -> Rows:
@@ -179,7 +178,7 @@ def million(args: Namespace) -> Rows:
 
 def _million(clf: Any, length: int) -> dict[str, float]:
     row = _fit_and_score(clf, *hums(64, 1, length))
-    return row | {"peak GB, whole process": peak_bytes(clf.device) / 1e9}
+    return row | {"peak GB": peak_bytes(clf.device) / 1e9}
 
 
 def memmap(args: Namespace) -> Rows:

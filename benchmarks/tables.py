@@ -91,17 +91,33 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     names = ["KronTime", *models.KRONTIME_ABLATIONS]
     yield "ablation-krontime", ablation(validation, ABLATION_LONG, names)
     yield "missing", missing(runs)
-    yield "times-short", times(test, SHORT, "GTN", ROCKETS)
-    yield "times-long", times(test, LONG, "KronTime", ["MiniRocket"])
+    yield from time_tables(test, "")
 
     names, others = ["GTN", "GTN paper"], published.GTN_TABLE_1
     yield "gtn-table1", accuracies(test, BAYDOGAN_9, names, others=others)
     yield "gtn-shortfall", shortfall(runs[runs.scored_on == "each epoch"])
     yield "gtn-table2", accuracies(test, TABLE_2, list(models.GTN_VARIANTS))
     yield "gtn-table2-published", accuracies(test, TABLE_2, [], others=published.GTN_TABLE_2)
-    names = [f"KronTime{form}" for form in ("", " batched", " full", " paper", " paper full")]
+    forms = ("", " batched", " full", " paper", " paper full")
+    names = [f"KronTime{form}" for form in forms]
     yield "krontime-table1", accuracies(test, LONG, [*names, "1-NN"])
     yield "krontime-table1-published", published.KRONTIME_TABLE_1.rename_axis("dataset")
+
+
+def time_tables(runs: pd.DataFrame, suffix: str) -> Tables:
+    yield f"times-short{suffix}", times(runs, SHORT, "GTN", ROCKETS)
+    yield f"times-long{suffix}", times(runs, LONG, "KronTime", ["MiniRocket"])
+
+
+def cuda_tables(runs: pd.DataFrame) -> Tables:
+    yield from time_tables(runs, "-cuda")
+    suites = {"GTN": SHORT, "KronTime": LONG}
+    means = {n: _spread(select(runs, sets, n, "accuracy").mean()) for n, sets in suites.items()}
+    yield "accuracy-cuda", pd.DataFrame([means])
+    recipes = runs[runs.model.str.contains("paper")]
+    third = {"training loss in epoch 3": recipes.train_loss.str[2].astype(float)}
+    yield "recipes-cuda", recipes[["model", "dataset", "accuracy"]].assign(**third)
+    yield "machine-cuda", runs[["hardware", "versions"]].drop_duplicates()
 
 
 def missing(runs: pd.DataFrame) -> pd.DataFrame:
