@@ -64,7 +64,8 @@ device : str, default="cpu"
 precision : {"fp32", "bf16", "fp16"}, default="fp32"
     Mixed precision for training. Prediction is always in float32.
 callbacks : list of skorch callbacks, optional
-    Copied for each network that is trained, and not saved with the model.
+    Copied for each network that is trained, and not saved with the model. They switch off CUDA
+    graphs, which make small networks several times faster on a GPU.
 random_state : int or numpy.random.RandomState, optional
     Makes a fit repeatable on the CPU. No global random state is changed.
 verbose : int, default=0
