@@ -61,7 +61,7 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure:
             ax.annotate(name, (seconds, accuracy), (0, 9), textcoords="offset points", ha="center")
         ax.margins(0.5, 0.25)
         ax.set(title=title, xlabel="total fit time on one thread, s", ylabel="mean accuracy, %")
-        ax.set_xlim(0, 1.25 * max(1, ax.dataLim.xmax))
+        ax.set_xlim(0, 1.25 * max(1, ax.dataLim.x1))
     return figure
 
 

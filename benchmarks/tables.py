@@ -115,7 +115,8 @@ def cuda_tables(runs: pd.DataFrame) -> Tables:
     means = {n: _spread(select(runs, sets, n, "accuracy").mean()) for n, sets in suites.items()}
     yield "accuracy-cuda", pd.DataFrame([means])
     recipes = runs[runs.model.str.contains("paper")]
-    third = {"training loss in epoch 3": recipes.train_loss.str[2].astype(float)}
+    curves = recipes.reindex(columns=["train_loss"]).train_loss  # Absent without validation.
+    third = {"training loss in epoch 3": curves.map(lambda curve: curve[2], na_action="ignore")}
     yield "recipes-cuda", recipes[["model", "dataset", "accuracy"]].assign(**third)
     yield "machine-cuda", runs[["hardware", "versions"]].drop_duplicates()
 
