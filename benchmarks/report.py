@@ -27,7 +27,7 @@ def main(args: Namespace) -> None:
         figures["accuracy-against-time"] = accuracy_against_time(runs[runs.scored_on == "test"])
         figures["krontime-figure3"] = decompositions(runs)
     if len(cuda_runs):
-        found |= dict(tables.cuda_tables(cuda_runs))
+        found |= dict(tables.cuda_tables(cuda_runs[cuda_runs.scored_on == "test"]))
     for name in ("krontime-figure2", "krontime-figure2-cuda"):
         if f"speed-{name}" in found:
             figures[name] = costs(found[f"speed-{name}"])

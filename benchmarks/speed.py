@@ -34,9 +34,8 @@ def main(args: Namespace) -> None:
     path = args.results / "speed.jsonl"
     done = store.finished(path, ["measurement", "device"])
     torch.set_num_threads(args.threads)
-    suited = [
-        name for name in MEASUREMENTS if name not in NOT_FOR.get(torch.device(args.device).type, ())
-    ]
+    left_out = NOT_FOR.get(torch.device(args.device).type, ())
+    suited = [name for name in MEASUREMENTS if name not in left_out]
     for name in suited if "all" in args.measurements else args.measurements:
         if (name, args.device) in done:
             continue

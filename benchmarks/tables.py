@@ -116,7 +116,7 @@ def cuda_tables(runs: pd.DataFrame) -> Tables:
     yield "accuracy-cuda", pd.DataFrame([means])
     recipes = runs[runs.model.str.contains("paper")]
     curves = recipes.reindex(columns=["train_loss"]).train_loss  # Absent without validation.
-    third = {"training loss in epoch 3": curves.map(lambda curve: curve[2], na_action="ignore")}
+    third = {"training loss in epoch 3": curves.map(lambda curve: pd.Series(curve).get(2))}
     yield "recipes-cuda", recipes[["model", "dataset", "accuracy"]].assign(**third)
     yield "machine-cuda", runs[["hardware", "versions"]].drop_duplicates()
 
