@@ -17,7 +17,7 @@ from ..data.batching import Batches, Inputs
 from ..nn.series import step_counts
 from .net import Batch, Net
 
-# A step with more activations than this keeps the GPU busy, and a graph would only hold memory.
+# A graph holds its step's activations for the whole fit, so larger steps are not recorded.
 MAX_FLOATS = 2**27
 
 
