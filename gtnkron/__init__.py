@@ -1,7 +1,17 @@
-"""Gated Transformer Networks and KronTime, as scikit-learn and sktime classifiers."""
+"""Gated Transformer Networks and KronTime, as scikit-learn and sktime estimators."""
 
 from .classifiers.gtn import GTNClassifier
 from .classifiers.krontime import KronTimeClassifier
+from .regressors import GTNRegressor, KronTimeRegressor
+from .segmenter import KronTimeSegmenter
+from .series_encoder import SeriesEncoder
 
-__version__ = "0.1.0"
-__all__ = ["GTNClassifier", "KronTimeClassifier"]
+__version__ = "0.2.0"
+__all__ = [
+    "GTNClassifier",
+    "GTNRegressor",
+    "KronTimeClassifier",
+    "KronTimeRegressor",
+    "KronTimeSegmenter",
+    "SeriesEncoder",
+]

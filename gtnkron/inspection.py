@@ -1,19 +1,17 @@
 """Look inside a fitted model, one unpadded case at a time."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .model import Model
-from .nn import GTN
-from .nn.attention import Attention
-from .nn.network import Network
+from .nn.backbone import Backbone
 from .training.devices import seeded
+
+Maps = dict[str, list[np.ndarray]]
 
 # A map of more tokens than this, squared, would take gigabytes.
 MAX_MAP_SIDE = 4096
@@ -55,6 +53,11 @@ class GTNAttention:
     step: np.ndarray | None
     spans: np.ndarray
 
+    @classmethod
+    def of(cls, maps: Maps, spans: np.ndarray) -> Self:
+        matrices = {tower: layers[:, 0] for tower, (layers,) in maps.items()}
+        return cls(matrices.get("channel"), matrices.get("step"), spans)
+
 
 @dataclass(frozen=True)
 class KronTimeAttention:
@@ -75,6 +78,10 @@ class KronTimeAttention:
     levels: list[np.ndarray]
     spans: np.ndarray
 
+    @classmethod
+    def of(cls, maps: Maps, spans: np.ndarray) -> Self:
+        return cls(maps["step"], spans)
+
     def received(self) -> np.ndarray:
         """Return (levels, tokens): the mean attention that each token gets, where 1 is even."""
         sizes = [level.shape[-1] for level in self.levels]
@@ -86,90 +93,41 @@ class KronTimeAttention:
         return np.stack(rows)
 
 
-def spans(network: Network, length: int) -> np.ndarray:
-    """Return each token's own steps, on the case's time axis even if it was resampled."""
-    seen = min(length, network.max_length or length)
-    edges = np.minimum(np.arange(network.n_tokens(length) + 1) * network.stride, seen)
-    edges = edges * length // seen
-    return np.column_stack([edges[:-1], edges[1:]])
+def step_embeddings(backbone: Backbone, x: Tensor) -> StepEmbeddings:
+    return StepEmbeddings(backbone.embed(x)[0].cpu().numpy(), backbone.spans(x.shape[2]))
 
 
-@torch.inference_mode()
-def step_embeddings(network: Network, x: Tensor) -> StepEmbeddings:
-    holder: Any = network
-    if isinstance(network, GTN):
-        if "step" not in network.towers:
-            raise ValueError("This model has no step tower. Fit with towers='both' or 'step'.")
-        holder = network.towers["step"]
-    tokens = holder.embedding(network.series(x, None)).transpose(0, 1).flatten(1)
-    return StepEmbeddings(tokens.cpu().numpy(), spans(network, x.shape[2]))
-
-
-@torch.inference_mode()
-def attention(network: Network, x: Tensor) -> GTNAttention | KronTimeAttention:
-    length = x.shape[2]
-    if (side := network.widest_attention(length)) > MAX_MAP_SIDE:
+def attention(backbone: Backbone, x: Tensor) -> Maps:
+    if (side := backbone.widest_attention(x.shape[2])) > MAX_MAP_SIDE:
         raise ValueError(
-            f"A case of {length:,} steps has maps of {side:,} × {side:,} tokens; the limit is "
+            f"A case of {x.shape[2]:,} steps has maps of {side:,} × {side:,} tokens; the limit is "
             f"{MAX_MAP_SIDE:,} a side. Pass a shorter stretch of it."
         )
-    inputs = _attention_inputs(network, x)
-    if not inputs:
-        raise ValueError("This model has no attention layers. Fit with n_layers=1 or more.")
-
-    def stacked(owner: nn.Module) -> list[np.ndarray]:
-        layers = [layer.maps(inputs[layer]) for layer in _attention_layers(owner)]
-        return [torch.stack(level).cpu().numpy() for level in zip(*layers, strict=True)]
-
-    if isinstance(network, GTN):
-        maps = {name: stacked(tower)[0][:, 0] for name, tower in network.towers.items()}
-        return GTNAttention(maps.get("channel"), maps.get("step"), spans(network, length))
-    return KronTimeAttention(stacked(network), spans(network, length))
+    maps = backbone.attention_maps(x)
+    return {kind: [level.cpu().numpy() for level in levels] for kind, levels in maps.items()}
 
 
-def _attention_layers(owner: nn.Module) -> Iterator[Attention]:
-    return (module for module in owner.modules() if isinstance(module, Attention))
-
-
-def _attention_inputs(network: Network, x: Tensor) -> dict[nn.Module, Tensor]:
-    inputs: dict[nn.Module, Tensor] = {}
-
-    def note(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
-        inputs[layer] = args[0]
-
-    with ExitStack() as hooks:
-        for layer in _attention_layers(network):
-            hooks.enter_context(layer.register_forward_pre_hook(note))
-        network(x)
-    return inputs
-
-
-@torch.no_grad()
-def attribution(model: Model, x: Tensor, target: int | None, at_once: int) -> np.ndarray:
-    """Return (channels, time): each step's share of the target's log odds over a flat series's.
+def attribution(model: Model, x: Tensor, position: int | None, at_once: int) -> np.ndarray:
+    """Return (channels, time): each step's share of the evidence for an output, over a flat case's.
 
     Gradients would say little here, because z-scores and log spectra do not change as a series is
     scaled. Hiding one stretch at a time would miss evidence that repeats.
     """
     from captum.attr import ShapleyValueSampling
 
-    target = int(model.logits(x, None).argmax()) if target is None else target
-
-    def log_odds(batch: Tensor) -> Tensor:
-        logits = model.logits(batch, None)
-        rivals = torch.cat([logits[:, :target], logits[:, target + 1 :]], 1)
-        return logits[:, target] - rivals.logsumexp(1) if rivals.numel() else 0 * logits[:, 0]
-
+    output = int(model.outputs(x, None).argmax()) if position is None else position
     _, n_channels, length = x.shape
-    n_stretches = min(N_STRETCHES, length)
+    n_stretches, flat = min(N_STRETCHES, length), x.median(2, keepdim=True).values
     stretch = torch.arange(length, device=x.device) * n_stretches // length
-    parts = stretch + n_stretches * torch.arange(n_channels, device=x.device)[:, None]
+
+    def evidence(shown: Tensor) -> Tensor:
+        cases = torch.where((shown > 0)[..., stretch], x, flat)
+        return model.task.evidence(model.outputs(cases, None), output)
+
     with seeded(np.random.default_rng(0), x.device):
-        values = ShapleyValueSampling(log_odds).attribute(
-            x,
-            baselines=x.median(2, keepdim=True).values.expand_as(x),
-            feature_mask=parts[None],
+        values = ShapleyValueSampling(evidence).attribute(
+            x.new_ones(1, n_channels, n_stretches),
             n_samples=min(max(MAX_PASSES // (n_channels * n_stretches), 2), 24),
             perturbations_per_eval=at_once,
         )
-    return (values[0] / stretch.bincount()[stretch]).cpu().numpy()
+    return (values[0] / stretch.bincount())[:, stretch].cpu().numpy()

@@ -1,62 +1,84 @@
-"""A fitted classifier as one PyTorch module, from raw series to probabilities."""
+"""A fitted model as one PyTorch module, from raw series to probabilities or numbers."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .data.scaling import Scaler
+from .data.screening import Screened
 from .nn.network import Network
+from .novelty import Novelty
+from .probe import Probe
+from .tasks import Task
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The factors on the networks' mean outputs and on the probe's, both less the prior's."""
+
+    networks: float = 1.0
+    probe: float = 0.0
 
 
 class Model(nn.Module):
-    """The scaler, the ensemble's networks, and the temperature that calibrates them."""
+    """The scaler, the ensemble's networks, the probe, and how their outputs are blended."""
 
-    def __init__(self, scaler: Scaler, networks: Iterable[Network], temperature: float) -> None:
+    prior: Tensor
+    """The values for a case of which nothing is known."""
+
+    def __init__(
+        self,
+        task: Task,
+        scaler: Scaler,
+        prior: Tensor,
+        networks: Iterable[Network] = (),
+        probe: Probe | None = None,
+        blend: Blend = Blend(),
+    ) -> None:
         super().__init__()
-        self.scaler, self.temperature = scaler, temperature
+        self.task, self.scaler, self.probe, self.blend = task, scaler, probe, blend
         self.members = nn.ModuleList(networks)
-        self.networks: list[Network] = list(self.members)  # type: ignore[arg-type]
+        self.novelty = Novelty(task.n_strata, len(scaler.center)) if task.per_case else None
+        self.register_buffer("prior", prior)
+
+    @property
+    def networks(self) -> list[Network]:
+        return cast(list[Network], list(self.members))
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaler.device
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Return probabilities for raw series, whose trailing NaN is padding too."""
-        counts = torch.arange(1, x.shape[2] + 1, device=x.device)
-        seen = ~x.isnan().all(1) & (counts <= lengths[:, None])
-        lengths = (counts * seen).amax(1).clamp(min=1)
-        return self.logits(self.scaler(x, lengths), lengths).softmax(1)
+        """Return the values for raw series."""
+        return self.task.restore(self.answer(self.scaler(x, lengths)))
 
-    def logits(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        """Return the members' mean logits, calibrated, for scaled series."""
-        first, *others = (network(x, lengths) for network in self.networks)
-        return sum(others, first) / (len(self.networks) * self.temperature)
+    def answer(self, batch: Screened) -> Tensor:
+        """Return the values for scaled series, and the prior where nothing was usable."""
+        values = self.task.link(self.outputs(batch.x, batch.lengths))
+        if batch.seen is None:
+            return values
+        return torch.where(self.task.answerable(batch.seen), values, self.prior)
+
+    def outputs(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        """Return the blended outputs, such as logits, for scaled series."""
+        return self.blended(self.blend, *self.parts(x, lengths))
+
+    def parts(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor | float, Tensor | float]:
+        """Return what the networks and the probe each add to the outputs of the prior."""
+        base, n_members = self.task.unlink(self.prior), len(self.members)
+        trained = sum(((network(x, lengths) - base) / n_members for network in self.members), 0.0)
+        return trained, 0.0 if self.probe is None else self.probe(x, lengths)
+
+    def blended(self, blend: Blend, trained: Tensor | float, probed: Tensor | float) -> Tensor:
+        return self.task.unlink(self.prior) + blend.networks * trained + blend.probe * probed
 
     def place(self, device: torch.device) -> Self:
         self.scaler.place(device)
-        self.members.to(device)
+        self.prior = self.prior.to(device)
+        for part in filter(None, (self.members, self.probe, self.novelty)):
+            part.to(device)
         return self
-
-    def to_arrays(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return plain settings and weights, tied to no device, for `from_arrays`."""
-        settings = {
-            "n_members": len(self.networks),
-            "per_case": self.scaler.per_case,
-            "temperature": self.temperature,
-        }
-        return settings, {name: t.cpu().numpy() for name, t in self.state_dict().items()}
-
-    @classmethod
-    def from_arrays(
-        cls,
-        build: Callable[[], Network],
-        settings: Mapping[str, Any],
-        weights: Mapping[str, np.ndarray],
-    ) -> Self:
-        # No memory or random numbers go on weights that are about to be replaced.
-        with torch.device("meta"):
-            networks = [build() for _ in range(settings["n_members"])]
-            scaler = Scaler(networks[0].n_channels, settings["per_case"])
-        model = cls(scaler, networks, settings["temperature"])
-        model.load_state_dict({name: torch.tensor(a) for name, a in weights.items()}, assign=True)
-        return model.eval()

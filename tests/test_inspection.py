@@ -26,7 +26,7 @@ def values_and_output(clf, owner, case):
 @pytest.mark.parametrize("tower", ["channel", "step"])
 def test_gtn_maps_give_the_fused_output(tower, mask):
     clf = small(GTNClassifier, n_layers=2, mask=mask).fit(X, y)
-    values, output = values_and_output(clf, clf.nets_[0].module_.towers[tower], X[1])
+    values, output = values_and_output(clf, clf.nets_[0].module_.backbone.towers[tower], X[1])
     assert_close(getattr(clf.attention_maps(X[:3])[1], tower)[-1] @ values[0], output[0])
 
 
@@ -36,7 +36,7 @@ def test_krontime_maps_give_the_fused_output(attention, length):
     options = {"stride": 2, "levels": (4, 2, 3), "channel_mixing": False, "max_epochs": 3}
     clf = small(KronTimeClassifier, attention=attention, **options).fit(X, y)
     case = waves(1, length=length)[0][0]
-    values, output = values_and_output(clf, clf.nets_[0].module_, case)
+    values, output = values_and_output(clf, clf.nets_[0].module_.backbone, case)
     (maps,) = clf.attention_maps([case])
 
     def apply(v):
@@ -66,7 +66,7 @@ def test_tokens_cover_each_case_exactly(cls, embedding):
 
 
 def test_embed_gives_what_each_members_head_reads(cls):
-    clf = small(cls, n_estimators=2, label_smoothing=0.0).fit(X, y)
+    clf = small(cls, n_estimators=2, label_smoothing=0.0, pretrained=False).fit(X, y)
     parts = torch.tensor(clf.embed(X)).chunk(2, 1)
     logits = sum(net.module_.head(part) for net, part in zip(clf.nets_, parts, strict=True))
     assert_close((logits / 2).softmax(1).detach(), clf.predict_proba(X))
@@ -74,7 +74,7 @@ def test_embed_gives_what_each_members_head_reads(cls):
 
 def test_gate_weights_are_channel_then_step():
     clf = small(GTNClassifier).fit(X, y)
-    clf.nets_[0].module_.gate.bias.data = torch.tensor([50.0, -50.0])
+    clf.nets_[0].module_.backbone.gate.bias.data = torch.tensor([50.0, -50.0])
     assert_close(clf.gate_weights(X), [[1, 0]] * 24)
     channel, step = np.split(clf.embed(X), 2, axis=1)
     assert abs(step).max() < 1e-6 < abs(channel).max()

@@ -90,9 +90,9 @@ def rewrite(path, **changes):
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "truncated"),
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a safetensors file"),
         (lambda path: safetensors.numpy.save_file({"w": X}, path), "gtnkron did not write it"),
-        (lambda path: rewrite(path, format_version=2), "version 2.*Upgrade"),
+        (lambda path: rewrite(path, format_version=3), "version 3.*Upgrade"),
         (lambda path: rewrite(path, estimator="Other"), "holds a Other"),
-        (lambda path: rewrite(path, architecture={}), "damaged"),
+        (lambda path: rewrite(path, backbone={}), "damaged"),
     ],
 )
 def test_a_bad_file_gets_a_clear_error(cls, fitted, path, spoil, message):
@@ -124,7 +124,9 @@ def test_a_pickle_holds_only_the_model(cls):
     class Local(Callback):
         """Cannot be pickled."""
 
-    clf = small(cls, max_epochs=1, batch_size=200, callbacks=[Local()]).fit(*waves(1000))
+    clf = small(cls, max_epochs=1, batch_size=200, pretrained=False, callbacks=[Local()]).fit(
+        *waves(1000)
+    )
     weights = sum(t.nbytes for t in clf.nets_[0].module_.state_dict().values())
     assert len(pickle.dumps(clf)) < weights + 20_000
     assert len(clf.callbacks) == len(copy.deepcopy(small(cls, callbacks=[Local()])).callbacks) == 1

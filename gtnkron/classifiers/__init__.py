@@ -1,1 +1,1 @@
-"""The two estimators, and what they share."""
+"""The two classifiers. Pickles name these modules, so they stay where they are."""

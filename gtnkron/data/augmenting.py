@@ -5,67 +5,110 @@ Each takes a strength from 0 to 1, which `harmless` chooses from the training da
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..nn.layers import ceil_div
 from ..nn.series import interpolate, step_counts, zero_steps
-
-Padded = tuple[Tensor, Tensor | None]
-Change = Callable[[Tensor, Tensor | None, float], Padded]
 
 # A batch of long cases is cut to one part in one of these.
 PARTS = (1, 4, 4, 8, 8)
+# A channel leaks into at most this many neighbours, so that the cost is linear in the channels.
+MIXED = 64
 
 
-def warp(x: Tensor, lengths: Tensor | None, strength: float) -> Padded:
+class Batch(NamedTuple):
+    """Scaled series, their lengths if they differ, their targets and their weights in the loss."""
+
+    x: Tensor
+    lengths: Tensor | None
+    targets: Tensor
+    weights: Tensor
+
+    def with_steps(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+        """Apply `move` to the targets and the weights, if each step has its own."""
+        if self.targets.ndim < 3:
+            return self
+        return self._replace(targets=move(self.targets), weights=move(self.weights))
+
+    def cut_to_series(self) -> "Batch":
+        return self.with_steps(lambda values: values[..., : self.x.shape[2]])
+
+
+Change = Callable[[Batch, float], Batch]
+
+
+def warp(batch: Batch, strength: float) -> Batch:
     """Bend time smoothly, and move both ends."""
-    counts = step_counts(x, lengths)
+    x, counts = batch.x, step_counts(batch.x, batch.lengths)
     time = torch.arange(x.shape[2], device=x.device) / (counts - 1).clamp(min=1)
     waves = torch.arange(1, 4, device=x.device)[:, None]
     bend = (_noise(x, 0.07, 1, 3) / waves.T) @ torch.sin(math.pi * waves * time)
     ends = torch.lerp(_noise(x, 0.06, 1, 1), _noise(x, 0.06, 1, 1), time)
-    time = time + _most(x, strength) * (bend + ends)
-    return interpolate(x, time.clamp(0, 1) * (counts - 1)), lengths
+    steps = (time + _most(x, strength) * (bend + ends)).clamp(0, 1) * (counts - 1)
+    batch = batch.with_steps(lambda values: values.gather(2, steps.round().long()))
+    return batch._replace(x=interpolate(x, steps))
 
 
-def mix(x: Tensor, lengths: Tensor | None, strength: float) -> Padded:
+def mix(batch: Batch, strength: float) -> Batch:
     """Change each channel's gain, and mix the channels a little, as a turned sensor does."""
-    n_channels, amount = x.shape[1], _most(x, strength)
-    x = zero_steps(x * (amount * _noise(x, 0.25, n_channels, 1)).exp(), lengths)
-    leaks = amount * _noise(x, 0.2 / math.sqrt(n_channels), n_channels, n_channels)
-    return x + leaks @ (x - x.sum(2, keepdim=True) / step_counts(x, lengths)), lengths
+    x, amount = batch.x, _most(batch.x, strength)
+    x = zero_steps(x * (amount * _noise(x, 0.25, x.shape[1], 1)).exp(), batch.lengths)
+    centred = x - x.sum(2, keepdim=True) / step_counts(x, batch.lengths)
+    leaks = [
+        amount * _noise(x, 0.2 / math.sqrt(part.shape[1]), part.shape[1], part.shape[1]) @ part
+        for part in centred.split(MIXED, 1)
+    ]
+    return batch._replace(x=x + torch.cat(leaks, 1))
 
 
-def shift(x: Tensor, lengths: Tensor | None, strength: float) -> Padded:
+def shift(batch: Batch, strength: float) -> Batch:
     """Turn each case like a ring. At full strength, most batches keep only a part of it."""
-    n_steps = x.shape[2]
+    x, lengths, n_steps = batch.x, batch.lengths, batch.x.shape[2]
     parts = PARTS[int(torch.randint(len(PARTS), ()))] if strength == 1 else 1
-    width = max(-(-n_steps // parts), min(n_steps, 128))
+    width = max(ceil_div(n_steps, parts), min(n_steps, 128))
     counts = step_counts(x, lengths)
     turns = (torch.rand_like(counts) - 0.5) * (_most(x, strength) if width == n_steps else 1)
     starts = (turns * counts).long() % counts.long()
-    x = _circular_windows(x, counts.long().flatten(), starts.flatten(), width)
-    return x, None if lengths is None else (lengths * width + n_steps - 1) // n_steps
+
+    def turn(values: Tensor) -> Tensor:
+        return _circular_windows(values, counts.long().flatten(), starts.flatten(), width)
+
+    lengths = None if lengths is None else ceil_div(lengths * width, n_steps)
+    return batch.with_steps(turn)._replace(x=turn(x), lengths=lengths)
 
 
-def relevel(x: Tensor, lengths: Tensor | None, strength: float) -> Padded:
+def relevel(batch: Batch, strength: float) -> Batch:
     """Change each case's gain and each channel's offset."""
-    amount = _most(x, strength)
+    x, amount = batch.x, _most(batch.x, strength)
     gain = (amount * _noise(x, 0.3, 1, 1)).exp()
     offset = amount * _noise(x, 0.3, x.shape[1], 1)
-    return torch.addcmul(offset, x, gain), lengths
+    return batch._replace(x=torch.addcmul(offset, x, gain))
 
 
+def silence(batch: Batch, strength: float) -> Batch:
+    """In a quarter of the cases, lose one channel or a few, as a failed sensor does."""
+    draws = torch.rand_like(batch.x[..., :1])
+    share = 0.2 * torch.rand_like(draws[:, :1])
+    lost = (draws <= share.maximum(draws.amin(1, True))) & (draws < draws.amax(1, True))
+    return batch._replace(x=batch.x * ~(lost & (torch.rand_like(share) < strength / 4)))
+
+
+CHANGES: dict[str, Change] = {f.__name__: f for f in (warp, mix, shift, relevel, silence)}
 AUGMENTATIONS: dict[str, tuple[Change, ...]] = {"warp": (warp, mix), "shift": (shift, relevel)}
 
 
-def augment(x: Tensor, lengths: Tensor | None, changes: Sequence[tuple[Change, float]]) -> Padded:
+def augment(batch: Batch, changes: Sequence[tuple[Change, float]]) -> Batch:
     for change, strength in changes:
         if strength:
-            x, lengths = change(x, lengths, strength)
-    return x, lengths
+            batch = change(batch, strength)
+    # A change of time fills the padding with real steps, whose labels must not count.
+    if batch.weights.ndim == 3:
+        batch = batch._replace(weights=zero_steps(batch.weights, batch.lengths))
+    return batch
 
 
 def _circular_windows(x: Tensor, lengths: Tensor, starts: Tensor, width: int) -> Tensor:

@@ -1,6 +1,5 @@
 """Serve a panel as whole batches on a device."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,53 +7,41 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
 
-from ..nn.series import zero_steps
-from .augmenting import Change, Padded, augment
+from ..nn.layers import ceil_div
+from ..nn.series import Padded
+from .augmenting import Batch, Change, augment
 from .labelled import Labelled
 from .panel import Panel
-from .scaling import FAR, Scaler
+from .scaling import Scaler
+from .screening import Screened
 
 
 class Inputs(NamedTuple):
-    """A batch's scaled series, their lengths if they differ, and their weights in the loss."""
+    """A batch without its targets: what skorch calls X."""
 
     x: Tensor
     lengths: Tensor | None
     weights: Tensor
 
 
-def load(panel: Panel, indices: np.ndarray, scaler: Scaler) -> Padded:
-    """Read and scale cases on the scaler's device. Their lengths are None if all are equal."""
-    x, lengths = torch.from_numpy(panel.read(indices)), panel.lengths[indices]
-    padded = lengths.min() < x.shape[2]
-    on_device = torch.from_numpy(lengths).to(scaler.device, non_blocking=True) if padded else None
-    return scaler(x, on_device, panel.has_gaps), on_device
-
-
-@torch.inference_mode()
 def map_cases(
-    function: Callable[[Tensor, Tensor | None], Tensor],
-    panel: Panel,
-    scaler: Scaler,
-    max_steps: int,
-) -> np.ndarray:
-    """Apply `function` to scaled batches of similar length. Return its rows in the cases' order."""
-    chunks, rows, norms = list(panel.chunks(max_steps)), [], []
-    for batch in (load(panel, indices, scaler) for indices in chunks):
-        rows.append(function(*batch))
-        norms.append(torch.linalg.vector_norm(zero_steps(*batch), dim=2))
-    order = np.concatenate(chunks).argsort()
-    outputs, sizes = (torch.cat(parts).cpu().numpy()[order] for parts in (rows, norms))
-    if strong := panel.name(scaler.too_strong(sizes, panel.lengths)):
-        warnings.warn(
-            f"Channels {strong} are over {FAR} times as strong in some cases as in any training "
-            "case, so those predictions are unreliable. Check their units and offsets; drop a "
-            "channel that was all but constant in training.",
-            stacklevel=5,
-        )
-    return outputs
+    function: Callable[[Screened], Tensor], panel: Panel, scaler: Scaler, max_steps: int
+) -> tuple[Tensor, Tensor]:
+    """Apply `function` to scaled batches of similar length.
+
+    Returns its rows in the cases' order, and whether each case had anything usable in it.
+    """
+    rows, usable = None, torch.ones(len(panel), dtype=torch.bool)
+    for indices in panel.chunks(max_steps):
+        batch, place = scaler.load(panel, indices), torch.from_numpy(indices)
+        values = function(batch)
+        rows = values.new_empty(len(panel), *values.shape[1:]) if rows is None else rows
+        rows[place] = values
+        if batch.seen is not None:
+            usable[place] = batch.seen.any(1).cpu()
+    assert rows is not None
+    return rows, usable
 
 
 class Store:
@@ -70,7 +57,7 @@ class Store:
             panel.n_channels, n_steps, dtype=torch.float32, device=scaler.device
         )
         for indices in panel.chunks():
-            x, _ = load(panel, indices, scaler)
+            x = scaler.load(panel, indices).x
             for case, start, length in zip(x, starts[indices], panel.lengths[indices], strict=True):
                 self.values[:, start : start + length] = case[:, :length]
 
@@ -83,8 +70,8 @@ class Store:
 
 
 @dataclass(eq=False)
-class Batches(IterableDataset):
-    """One pass over labelled cases for each iteration, shuffled if `shuffle` is set."""
+class Batches:
+    """One pass over labelled cases for each iteration: shuffled, or else in their own order."""
 
     data: Labelled
     scaler: Scaler
@@ -98,50 +85,47 @@ class Batches(IterableDataset):
     """The augmentations, with their strengths."""
 
     def __post_init__(self) -> None:
-        device, weights, self.panel = self.scaler.device, self.data.weights, self.data.panel
-        self._store = Store(self.panel, self.scaler) if self.keep else None
-        self._labels = torch.from_numpy(self.data.codes).to(device)
+        device, weights = self.scaler.device, self.data.weights
+        self._store = Store(self.data.panel, self.scaler) if self.keep else None
+        self._targets = torch.from_numpy(self.data.targets).to(device)
         self._weights = torch.from_numpy(weights / weights.mean()).float().to(device)
-        self.progress = 0.0
-        """The share of this pass that came before the current batch."""
-
-    def __len__(self) -> int:
-        return len(self.panel)
 
     def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
+        """Yield (X, y) pairs, as skorch and its callbacks expect."""
+        for batch in self.batches():
+            yield Inputs(batch.x, batch.lengths, batch.weights), batch.targets
+
+    def batches(self) -> Iterator[Batch]:
         plan = self._plan()
         order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device, non_blocking=True)
-        done = 0
-        for indices in plan:
-            on_device = order[done : done + len(indices)]
-            self.progress, done = done / len(self), done + len(indices)
+        for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
             if self._store is None:
-                x, lengths = load(self.panel, indices, self.scaler)
+                x, lengths, _ = self.scaler.load(self.data.panel, indices)
             else:
                 x, lengths = self._store.take(indices, on_device)
-            x, lengths = augment(x, lengths, self.changes)
-            yield Inputs(x, lengths, self._weights[on_device]), self._labels[on_device]
+            batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device])
+            yield augment(batch.cut_to_series(), self.changes)
 
-    def sample(self) -> tuple[list[Padded], Tensor]:
-        """Return the start of a pass, and its labels: 256 cases, or fewer of large ones."""
-        batches, labels, n_cases, n_values = [], [], 0, 0
-        for (x, lengths, _), y in self:
-            batches.append((x, lengths))
-            labels.append(y)
-            n_cases, n_values = n_cases + len(x), n_values + x.numel()
+    def sample(self) -> list[Batch]:
+        """Return the start of a pass: 256 cases, or fewer of large ones."""
+        batches, n_cases, n_values = [], 0, 0
+        for batch in self.batches():
+            batches.append(batch)
+            n_cases, n_values = n_cases + len(batch.x), n_values + batch.x.numel()
             if n_cases >= 256 or n_values >= (2**20 if n_cases >= 90 else 2**26):
                 break
-        return batches, torch.cat(labels)
+        return batches
 
     def _plan(self) -> list[np.ndarray]:
-        """Cut the cases into even batches of similar length."""
-        lengths = self.panel.lengths
-        # Length often tells the class. The constant and the noise keep batches mixed where
-        # padding is cheap.
-        noise = 1 + 0.3 * torch.rand(len(self), dtype=torch.float64).numpy() if self.shuffle else 1
-        order = np.argsort((lengths + 256) * noise, kind="stable")
+        """Cut the cases into even batches. Shuffled ones hold cases of similar length."""
+        lengths, order = self.data.panel.lengths, np.arange(len(self.data))
+        if self.shuffle:
+            # Length often tells the class. The constant and the noise keep batches mixed where
+            # padding is cheap.
+            noise = 1 + 0.3 * torch.rand(len(order), dtype=torch.float64).numpy()
+            order = np.argsort((lengths + 256) * noise, kind="stable")
         plan = []
-        for batch in np.array_split(order, -(-len(self) // self.batch_size)):
+        for batch in np.array_split(order, ceil_div(len(order), self.batch_size)):
             room = max(1, self.max_steps // lengths[batch].max())
-            plan += [batch] if len(batch) <= room else np.array_split(batch, -(-len(batch) // room))
+            plan += np.array_split(batch, ceil_div(len(batch), room))
         return [plan[i] for i in torch.randperm(len(plan)).tolist()] if self.shuffle else plan

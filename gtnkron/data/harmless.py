@@ -2,7 +2,8 @@
 
 A shift erases a label that lies in timing, and a gain one that lies in amplitude. So each change
 is tried on a sample of the training data, and weakened until classes that some plain statistic
-told apart before can still be told apart by one.
+told apart before can still be told apart by one. A label that lies in a contrast of statistics,
+such as one channel against another, is found by a ridge regression, and must not be erased either.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from torch import Tensor
 
 from ..nn.series import interpolate, resample, standardize, step_counts
 from ..nn.spectral import Spectrum
-from .augmenting import Change, Padded, augment
+from ..ridge import Ridge
+from .augmenting import Batch, Change, augment
 
 # Strengths to try, each with the harm that it may do: the rise in the error between a class and
 # its most affected rival, averaged over the classes. Full strength is worth a little harm. Labels
@@ -24,14 +26,23 @@ SIGNIFICANT = 6
 
 
 def harmless_strengths(
-    changes: Sequence[Change], sample: Sequence[Padded], labels: Tensor
+    changes: Sequence[Change], sample: Sequence[Batch]
 ) -> list[tuple[Change, float]]:
-    """Pair each change with the greatest strength at which it, after the others, is harmless."""
-    members = F.one_hot(labels.cpu().unique(return_inverse=True)[1]).T.float()
+    """Pair each change with the greatest strength at which it, after the others, is harmless.
+
+    The sample's targets are classes.
+    """
+    labels = torch.cat([batch.targets for batch in sample]).cpu()
+    members = F.one_hot(labels.unique(return_inverse=True)[1]).T.float()
 
     def separation(trial: list[tuple[Change, float]]) -> Tensor:
-        rows = [_statistics(*augment(x, lengths, trial)) for x, lengths in sample]
-        return _separation(torch.cat(rows).cpu(), members)
+        """Return (2, classes, classes): by a plain statistic, and by any means."""
+        changed = [augment(batch, trial) for batch in sample]
+        rows = [_statistics(batch.x, batch.lengths) for batch in changed]
+        kinds = [torch.cat(kind).cpu() for kind in zip(*rows, strict=True)]
+        plain = _separation(torch.cat(kinds[:-1], 1), members)
+        contrasts = torch.cat([_contrasts(kind, members) for kind in (kinds[0], kinds[-1])], 1)
+        return torch.stack([plain, plain.maximum(_separation(contrasts, members))])
 
     before, counts = separation([]), members.sum(1)
     significant = SIGNIFICANT * (1 / counts + 1 / counts[:, None]).sqrt()
@@ -44,8 +55,8 @@ def harmless_strengths(
         # Among many classes, one pair that is erased outright would be lost in the average.
         if (clear & well_sampled & (after < significant) & (after < before / 4)).any():
             return 1.0
-        rise = torch.special.ndtr(before / 2) - torch.special.ndtr(after / 2)
-        return float((clear * rise).amax(1).mean())
+        rise = torch.special.ndtr(before[0] / 2) - torch.special.ndtr(after[0] / 2)
+        return float((clear[0] * rise).amax(1).mean())
 
     chosen: list[tuple[Change, float]] = []
     so_far = 0.0
@@ -59,13 +70,12 @@ def harmless_strengths(
     return chosen
 
 
-def _statistics(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """Describe each channel by its level, extremes, outline, envelope, some steps and spectrum."""
+def _statistics(x: Tensor, lengths: Tensor | None) -> list[Tensor]:
+    """Describe the channels by their levels, by their shapes, and by when each band is strong."""
     scores, level = standardize(x, lengths)
     counts = step_counts(x, lengths)
     spectra = Spectrum(128, 128, 48).to(x)(scores).unflatten(2, (x.shape[1], -1))
-    parts = [
-        level,
+    shapes = [
         scores.amax(2, keepdim=True),
         scores.amin(2, keepdim=True),
         resample(scores, lengths, 16),
@@ -73,7 +83,16 @@ def _statistics(x: Tensor, lengths: Tensor | None) -> Tensor:
         interpolate(scores, (torch.linspace(0, 1, 16, device=x.device) * (counts - 1)).round()),
         spectra.logsumexp(1) - counts.log(),
     ]
-    return torch.cat(parts, 2).flatten(1)
+    power = spectra.exp().unflatten(3, (-1, 2)).sum(4)
+    time = (torch.arange(power.shape[1], device=x.device)[:, None] + 0.5) * 128 / counts
+    moments = (power * time[..., None]).sum(1) / power.sum(1)
+    return [level.flatten(1), torch.cat(shapes, 2).flatten(1), moments.flatten(1)]
+
+
+def _contrasts(statistics: Tensor, members: Tensor) -> Tensor:
+    """Return each case's score for each class, from a ridge regression on the other cases."""
+    spread, center = torch.std_mean(statistics, 0, correction=0)
+    return Ridge((statistics - center) / (spread + 1e-3), members.T).held_out.float()
 
 
 def _separation(statistics: Tensor, members: Tensor) -> Tensor:

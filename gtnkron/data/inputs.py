@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Sequence, ValuesView
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.sparse import issparse
 from sklearn.utils import check_array
+from torch.utils.data import DataLoader, Dataset
 
+from . import foreign, frames
+from .frames import Names, Read
+from .numbers import as_numbers, frame_values
 from .panel import Panel
-
-Names = tuple[str, ...] | None
-Cases = np.ndarray | list[np.ndarray]
+from .timeline import Clock, Times, place_rows, read_times, spread_rows
 
 LAYOUTS = (
     "(cases, channels, time), (cases, time) for one channel, or a list of (channels, time) arrays"
@@ -24,30 +24,29 @@ LAYOUTS = (
 def is_table(X: Any) -> bool:
     """Whether X is a flat (cases, time) table, to which scikit-learn's rules on columns apply."""
     if isinstance(X, pd.DataFrame):
-        return not isinstance(X.index, pd.MultiIndex) and not _is_nested(X)
+        return not isinstance(X.index, pd.MultiIndex) and not frames.is_nested(X)
     if isinstance(X, list) and X and all(isinstance(row, list) and row for row in X):
         return np.isscalar(X[0][0]) and len({len(row) for row in X}) == 1
-    return getattr(X, "ndim", None) == 2
+    return len(getattr(X, "shape", ())) == 2
 
 
-def as_panel(X: Any, channel_names: Names = None) -> Panel:
-    """Check X and describe it. Named channels are put in the order of `channel_names`."""
-    if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
-        cases, names = _from_multiindex(X, channel_names)
-    elif isinstance(X, pd.DataFrame) and _is_nested(X):
-        cases, names = _from_nested(X, channel_names)
+def as_panel(X: Any, channel_names: Names = None, clock: Clock | None = None) -> Panel:
+    """Check X and describe it. Its channels follow `channel_names`, and its times `clock`."""
+    X = foreign.familiar(X)
+    if isinstance(X, Panel):
+        return X
+    if isinstance(X, foreign.Cube):
+        read = _from_cube(X, channel_names, clock)
+    elif isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
+        read = frames.from_multiindex(X, channel_names, clock)
+    elif isinstance(X, pd.DataFrame) and frames.is_nested(X):
+        read = frames.from_nested(X, channel_names, clock)
     elif _is_collection(X):
-        cases, names = _from_collection(list(X), channel_names)
+        read = _from_collection(list(X), channel_names, clock)
     else:
-        cases, names = _from_array(X), None
-    panel = Panel(cases, np.arange(len(cases)), _lengths(cases), names)
-    return _find_missing(panel)
-
-
-def _is_nested(X: pd.DataFrame) -> bool:
-    return X.size > 0 and any(
-        isinstance(cell, pd.Series | np.ndarray | list) for cell in X.iloc[0, :99]
-    )
+        read = Read(_from_array(X))
+    rows, lengths = np.arange(len(read.cases)), _lengths(read.cases)
+    return _find_missing(Panel(rows=rows, lengths=lengths, **read._asdict()))
 
 
 def _is_collection(X: Any) -> bool:
@@ -56,8 +55,8 @@ def _is_collection(X: Any) -> bool:
     return isinstance(X, list | tuple | Iterator | ValuesView)
 
 
-def _from_array(X: Any) -> np.ndarray:
-    if X is None or issparse(X) or isinstance(X, str | dict):
+def _from_array(X: Any) -> Any:
+    if X is None or issparse(X) or isinstance(X, str | dict | Dataset | DataLoader):
         kind = "sparse data" if issparse(X) else type(X).__name__
         raise TypeError(f"X must be dense: {LAYOUTS}. Got {kind}.")
     if (
@@ -69,155 +68,70 @@ def _from_array(X: Any) -> np.ndarray:
             "X has several levels of columns, such as (channel, time). Move time to the index "
             "with X.stack(), so that the rows are (case, time) and the columns are channels."
         )
-    array = _frame_values(X, "X") if isinstance(X, pd.DataFrame) else _numbers(X, "X")
+    array = frame_values(X, "X") if isinstance(X, pd.DataFrame) else _array(X, "X")
     if array.ndim not in (2, 3):
         raise ValueError(
             f"X has shape {array.shape}. Reshape your data to {LAYOUTS}; "
             "X[None] makes a batch of one case."
         )
-    if array.size == 0:
-        check_array(array, allow_nd=True)  # Raises in scikit-learn's words for 2D input.
-    return array[:, None] if array.ndim == 2 else array
+    if 0 in array.shape:
+        check_array(np.empty(array.shape), allow_nd=True)  # Raises in scikit-learn's words.
+    return array if array.ndim == 3 else _one_channel(array)
 
 
-def _from_collection(items: list[Any], order: Names) -> tuple[Cases, Names]:
+def _array(values: Any, owner: str) -> Any:
+    """Return an array of real numbers. One that is stored elsewhere stays there."""
+    if not foreign.is_stored(values):
+        return as_numbers(values, owner)
+    as_numbers(np.empty(0, values.dtype), owner)
+    return foreign.Stored(values)
+
+
+def _one_channel(array: Any) -> Any:
+    stored = isinstance(array, foreign.Stored)
+    return foreign.OneChannel(array.array) if stored else array[..., None, :]
+
+
+def _from_cube(X: foreign.Cube, order: Names, clock: Clock | None) -> Read:
+    values, names = X.values, None
+    if X.channels is not None:
+        names = frames.choose_names(X.channels, order)
+        places = frames.positions(X.channels, names, "X")
+        values = values if places is None else values[:, places]
+    (steps,), clock = place_rows([None if X.times is None else read_times(X.times, "X")], clock)
+    cases = _from_array(values if steps is None else spread_rows(as_numbers(values, "X"), steps))
+    return Read(cases, names, clock)
+
+
+def _from_collection(items: list[Any], order: Names, clock: Clock | None) -> Read:
     if not items:
         raise ValueError("X has no cases.")
-    names = None
+    items, names = list(map(foreign.familiar_case, items)), None
     if isinstance(items[0], pd.DataFrame):
-        names = _choose_names(items[0].columns, order)
-    cases, columns, positions = [], None, None
+        names = frames.choose_names(items[0].columns, order)
+    cases, columns, places = [], None, None
+    times: list[Times | None] = []
     for i, item in enumerate(items):
+        owner, indexed = f"Case {i}", isinstance(item, pd.DataFrame | pd.Series)
+        times.append(read_times(item.index, owner.lower()) if indexed else None)
         if isinstance(item, pd.DataFrame):
             if columns is None or not item.columns.equals(columns):
-                columns, positions = item.columns, _positions(item.columns, names, f"Case {i}")
-            case = _frame_values(item, f"Case {i}").T
-            cases.append(case if positions is None else case[positions])
+                columns, places = item.columns, frames.positions(item.columns, names, owner)
+            case = frame_values(item, owner).T
+            cases.append(case if places is None else case[places])
             continue
         if hasattr(item, "columns"):  # As an array, its rows would be taken for channels.
-            raise TypeError(f"Case {i} is a table, but not pandas's. Convert it with .to_pandas().")
-        case = _numbers(item, f"Case {i}")
+            raise TypeError(f"{owner} is an unknown kind of table. Convert it with .to_pandas().")
+        case = _array(item, owner)
         if case.ndim not in (1, 2):
-            raise ValueError(f"Case {i} has shape {case.shape}. Reshape your data to {LAYOUTS}.")
-        cases.append(case[None] if case.ndim == 1 else case)
-    return cases, names
+            raise ValueError(f"{owner} has shape {case.shape}. Reshape your data to {LAYOUTS}.")
+        cases.append(case if case.ndim == 2 else _one_channel(case))
+    return frames.on_grid(cases, times, names, clock)
 
 
-def _from_nested(X: pd.DataFrame, order: Names) -> tuple[Cases, Names]:
-    names = _choose_names(X.columns, order)
-    positions = _positions(X.columns, names, "X")
-    cases = []
-    for i, cells in enumerate(X.to_numpy() if positions is None else X.to_numpy()[:, positions]):
-        channels = [cell.values if isinstance(cell, pd.Series) else cell for cell in cells]
-        shapes = [np.shape(channel) for channel in channels]
-        if () in shapes:  # A bare NaN stands for a channel that was not recorded.
-            channels = [
-                np.full(max(shapes), np.nan) if not shape and pd.isna(channel) else channel
-                for channel, shape in zip(channels, shapes, strict=True)
-            ]
-            shapes = [np.shape(channel) for channel in channels]
-        if len(set(shapes)) > 1:
-            raise ValueError(
-                f"The channels of case {i} have different lengths, "
-                f"{[np.size(channel) for channel in channels]}. Resample them to one rate, "
-                "or mark the missing steps with NaN."
-            )
-        cases.append(_numbers(channels, f"Case {i}"))
-    return cases, names
-
-
-def _from_multiindex(X: pd.DataFrame, order: Names) -> tuple[Cases, Names]:
-    """Cases come in order of first appearance, and each case's rows in order of time."""
-    if X.index.nlevels != 2 or X.empty:
-        raise ValueError(
-            "A MultiIndex frame needs rows, and two index levels, (case, time); "
-            f"X has {len(X)} rows and {X.index.nlevels} levels."
-        )
-    if min(codes.min() for codes in X.index.codes) < 0:
-        raise ValueError("The index of X has a missing case or time. Drop or fill those rows.")
-    names = _choose_names(X.columns, order)
-    positions = _positions(X.columns, names, "X")
-    values = _frame_values(X, "X").T
-    values = values if positions is None else values[positions]
-    case, ids = pd.factorize(X.index.codes[0])
-    times = X.index.levels[1]
-    if pd.api.types.is_string_dtype(times):
-        raise ValueError(
-            f"The time level of X holds text, such as {times[0]!r}, whose order is ambiguous. "
-            "Convert it with pd.to_datetime or pd.to_numeric."
-        )
-    key = case * len(times) + times.argsort().argsort()[X.index.codes[1]]
-    if (np.diff(key) <= 0).any():
-        by_time = np.argsort(key, kind="stable")
-        values, repeats = values[:, by_time], by_time[1:][np.diff(key[by_time]) == 0]
-        if len(repeats):
-            raise ValueError(
-                f"X has two rows for (case, time) {X.index[repeats[0]]}. Keep one of them."
-            )
-    edges = [0, *np.bincount(case, minlength=len(ids)).cumsum().tolist()]
-    return [values[:, start:stop] for start, stop in pairwise(edges)], names
-
-
-def _choose_names(columns: pd.Index, order: Names) -> Names:
-    return order or tuple(str(column) for column in columns)
-
-
-def _positions(columns: pd.Index, names: Names, owner: str) -> list[int] | None:
-    """Return where each of `names` stands in `columns`, or None if they are in order already."""
-    found = [str(column) for column in columns]
-    if len(set(found)) < len(found):
-        raise ValueError(f"{owner} has repeated column names, {found}. Give each channel its own.")
-    if names is None or found == list(names):
-        return None
-    if set(found) != set(names):
-        raise ValueError(
-            f"{owner} has other channels than expected. "
-            f"Missing: {[name for name in names if name not in found]}. "
-            f"Unexpected: {[name for name in found if name not in names]}. "
-            "Rename or drop columns; fill a channel that was not recorded with NaN."
-        )
-    return [found.index(name) for name in names]
-
-
-def _frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
-    values = frame.values
-    if values.dtype.kind in "fiub":
-        return values
-    for name, column in frame.items():
-        kind = pd.api.types.infer_dtype(column.dropna())
-        if kind not in ("floating", "integer", "mixed-integer-float", "boolean", "empty"):
-            raise ValueError(
-                f"{owner} has a column {name!r} of {kind} values, but channels hold real numbers. "
-                "Drop it, move it to the index, or convert it with pd.to_numeric."
-            )
-    return frame.astype("Float64").to_numpy(np.float64, na_value=np.nan)
-
-
-def _numbers(values: Any, owner: str) -> np.ndarray:
-    """Return a real array, as a view where there is one."""
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        values = values.float() if values.dtype == torch.bfloat16 else values
-    elif isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(np.float64), np.nan)
-    elif isinstance(values, list | tuple) and np.ma.MaskedArray in map(type, values):
-        values = [_numbers(part, owner) for part in values]
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind == "O":
-            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
-    except ValueError as error:
-        raise ValueError(f"{owner} is not a rectangular array of numbers: {error}") from error
-    if array.dtype.kind == "c":
-        raise ValueError("Complex data not supported. Pass the two parts as two channels.")
-    if array.dtype.kind not in "fiub":
-        raise ValueError(f"{owner} holds {array.dtype} values, not numbers. Convert it to float.")
-    return array
-
-
-def _lengths(cases: Cases) -> np.ndarray:
+def _lengths(cases: Any) -> np.ndarray:
     shapes: Sequence[tuple[int, ...]]
-    shapes = [cases.shape[1:]] if isinstance(cases, np.ndarray) else [case.shape for case in cases]
+    shapes = [case.shape for case in cases] if isinstance(cases, list) else [cases.shape[1:]]
     for i, shape in enumerate(shapes):
         if 0 in shape:
             raise ValueError(f"Case {i} is empty: its shape is {shape}. Remove it.")

@@ -1,44 +1,46 @@
-"""Cases together with their classes, weights and groups."""
+"""Cases together with their targets, weights and groups."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from .labels import case_weights, encode
 from .panel import Panel
-from .splitting import check_groups, hold_out
+from .splitting import hold_out
 
 
 @dataclass(frozen=True)
 class Labelled:
     panel: Panel
-    codes: np.ndarray
-    """Each case's position in the classes."""
+    targets: np.ndarray
+    """As a task encodes them. Targets for each step have the shape (cases, 1, time)."""
     weights: np.ndarray
-    groups: np.ndarray | None
+    """One for each case or, shaped like the targets, for each step."""
+    strata: np.ndarray
+    """A code for each case, shared by cases with similar targets: for a classifier, the class."""
+    groups: np.ndarray | None = None
 
-    @classmethod
-    def of(
-        cls,
-        panel: Panel,
-        labels: np.ndarray,
-        classes: np.ndarray,
-        sample_weight: Any,
-        class_weight: Any,
-        groups: Any,
-        name: str = "y",
-    ) -> Self:
-        """Check the parts, and leave out the cases of weight zero."""
-        codes = encode(labels, classes, name)
-        weights = case_weights(codes, classes, sample_weight, class_weight)
-        return cls(panel, codes, weights, check_groups(groups, len(panel)))[weights > 0]
+    def __len__(self) -> int:
+        return len(self.panel)
 
     def __getitem__(self, chosen: np.ndarray) -> Self:
         groups = None if self.groups is None else self.groups[chosen]
-        return type(self)(self.panel[chosen], self.codes[chosen], self.weights[chosen], groups)
+        parts = (self.targets[chosen], self.weights[chosen], self.strata[chosen])
+        return type(self)(self.panel[chosen], *parts, groups)
+
+    def without_weightless(self) -> Self:
+        kept = self.weights.reshape(len(self), -1).any(1)
+        if not kept.any():
+            raise ValueError("Every case has a weight of zero. Give some a positive weight.")
+        return self[kept]
 
     def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
         """Return a training part and a validation part."""
-        held = hold_out(self.codes, self.groups, fraction, rng)
+        held = hold_out(self.strata, self.groups, fraction, rng)
         return self[~held], self[held]
+
+    def at_most(self, n_cases: int, rng: np.random.Generator) -> Self:
+        """Return a random sample in which the strata keep their shares, and none is left out."""
+        if len(self) <= n_cases:
+            return self
+        return self[~hold_out(self.strata, None, 1 - n_cases / len(self), rng)]

@@ -1,5 +1,6 @@
-"""Check labels and weights, and turn them into class indices and one weight a case."""
+"""Check labels and weights, and turn them into class indices and numbers."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,33 +8,51 @@ import pandas as pd
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from .inputs import is_table
 
-def check_labels(y: Any, n_cases: int, name: str = "y") -> np.ndarray:
-    """Return y as a 1D array with one class label a case."""
+
+def check_present(y: Any, name: str) -> None:
     if y is None:
         raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+
+
+def check_count(values: np.ndarray, n_cases: int, name: str, unit: str) -> None:
+    """Refuse targets that are too few or too many, or of which one is missing."""
+    if len(values) != n_cases:
+        raise ValueError(f"X has {n_cases} cases but {name} has {len(values)} {unit}s.")
+    if (missing := pd.isna(values).reshape(n_cases, -1).any(1)).any():
+        raise ValueError(
+            f"{name} has a missing {unit} (NaN) for case {missing.argmax()}. Remove that case."
+        )
+
+
+def as_labels(y: Any) -> np.ndarray:
     labels = np.asarray(y)
     # numpy turns a list that mixes text with numbers or NaN into text.
     if labels.dtype.kind == "T" or (labels.dtype.kind == "U" and isinstance(y, list | tuple)):
-        labels = np.asarray(y, dtype=object)
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        raise ValueError(
-            f"{name} has shape {labels.shape}, but each case takes one label. For one-hot labels "
-            "pass y.argmax(1). For multi-label data fit one model per label: see 'Several labels "
-            "per case' in docs/recipes.md."
-        )
-    labels = column_or_1d(labels, warn=True)
-    if len(labels) != n_cases:
-        raise ValueError(f"X has {n_cases} cases but {name} has {len(labels)} labels.")
-    if (missing := pd.isna(labels)).any():
-        raise ValueError(
-            f"{name} has a missing label (NaN) for case {missing.argmax()}. Remove that case."
-        )
-    if labels.dtype == object:
-        kind = pd.api.types.infer_dtype(labels)
+        return np.asarray(y, dtype=object)
+    return labels
+
+
+def check_labels(y: Any, n_cases: int, name: str = "y") -> np.ndarray:
+    """Return y as a 1D array with one class label a case."""
+    check_present(y, name)
+    labels = column_or_1d(as_labels(y), warn=True)
+    check_count(labels, n_cases, name, "label")
+    return check_kind(labels, name)
+
+
+def check_kind(labels: np.ndarray, name: str) -> np.ndarray:
+    """Refuse labels that scikit-learn's metrics cannot score, or that no file can hold."""
+    if labels.dtype == object and (kind := pd.api.types.infer_dtype(labels)) != "string":
         if kind.startswith("mixed"):
             raise ValueError(f"Unknown label type: {name} mixes types. Convert it to one, say str.")
-        labels = labels if kind == "string" else np.array(labels.tolist())
+        labels = np.array(labels.tolist())
+        if labels.dtype == object:
+            raise ValueError(
+                f"Unknown label type: {name} holds {type(labels[0]).__name__} objects, which "
+                f"cannot be scored or saved. Convert them to text: pd.Series({name}).astype(str)."
+            )
     if labels.dtype.kind == "f":
         check_classification_targets(labels)
     return labels
@@ -46,10 +65,13 @@ def check_order(X: Any, **per_case: Any) -> None:
     ids = X.index.unique(0) if isinstance(X.index, pd.MultiIndex) else X.index
     for name, values in per_case.items():
         index = values.index if isinstance(values, pd.Series | pd.DataFrame) else ids
-        if not _is_positional(index) and not index.equals(ids) and set(index) == set(ids):
+        if is_table(X) and _is_positional(index):  # As in scikit-learn.
+            continue
+        if not index.equals(ids) and set(index) == set(ids):
             raise ValueError(
                 f"{name} is indexed by the cases of X, but in another order. Pass "
-                f"{name}.loc[X.index.unique(0)] to match by id, or an array to match by position."
+                f"{name}.loc[X.index.unique(0)] to match by id, or {name}.to_numpy() to match by "
+                "position."
             )
 
 
@@ -68,29 +90,41 @@ def encode(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarr
     return codes
 
 
-def case_weights(
-    codes: np.ndarray, classes: np.ndarray, sample_weight: Any, class_weight: Any
-) -> np.ndarray:
-    """Return the product of each case's own weight and its class's."""
-    weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, float)
+def find_classes(labels: np.ndarray) -> np.ndarray:
+    classes = np.unique(labels)
+    if len(classes) == 1:
+        warnings.warn(
+            f"y has a single label, {classes.tolist()[0]!r}, which every prediction will be.",
+            stacklevel=2,
+        )
+    return classes
+
+
+def check_weights(sample_weight: Any, n_cases: int) -> np.ndarray:
+    weights = np.asarray(1 if sample_weight is None else sample_weight, float)
     if weights.ndim == 0:
-        weights = np.full(len(codes), weights)
-    if weights.shape != codes.shape:
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {len(codes)} cases.")
+        weights = np.full(n_cases, weights)
+    if weights.shape != (n_cases,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_cases} cases.")
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("sample_weight must be finite and not negative.")
-    if class_weight == "balanced":
-        totals = np.bincount(codes, weights)
-        weights = weights / np.where(totals > 0, totals, 1)[codes]
-    elif class_weight is not None:
-        unknown = [key for key in class_weight if key not in classes.tolist()]
-        if unknown and not set(classes.tolist()) <= set(class_weight):
-            raise ValueError(
-                f"class_weight has keys {unknown} that are not among the classes, "
-                f"{classes.tolist()}. If a fold may lack a class, give every class a weight. "
-                "cross_val_predict and VotingClassifier renumber the classes from 0."
-            )
-        weights = weights * np.array([class_weight.get(c, 1) for c in classes.tolist()])[codes]
-    if not weights.any():
-        raise ValueError("Every case has a weight of zero. Give some a positive weight.")
     return weights
+
+
+def with_class_weight(
+    weights: np.ndarray, codes: np.ndarray, classes: np.ndarray, class_weight: Any
+) -> np.ndarray:
+    """Multiply each weight by that of its class."""
+    if class_weight is None:
+        return weights
+    if class_weight == "balanced":
+        totals = np.bincount(codes.ravel(), weights.ravel())
+        return weights / np.where(totals > 0, totals, 1)[codes]
+    unknown = [key for key in class_weight if key not in classes.tolist()]
+    if unknown and not set(classes.tolist()) <= set(class_weight):
+        raise ValueError(
+            f"class_weight has keys {unknown} that are not among the classes, "
+            f"{classes.tolist()}. If a fold may lack a class, give every class a weight. "
+            "cross_val_predict and VotingClassifier renumber the classes from 0."
+        )
+    return weights * np.array([class_weight.get(c, 1) for c in classes.tolist()])[codes]

@@ -1,50 +1,63 @@
 """Put values computed for each channel and step back into the form that X had."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .inputs import Names, as_panel, is_table
+from .foreign import familiar_case, is_xarray
+from .frames import is_nested
+from .inputs import is_table
+from .schema import Schema
 
 
-def shaped_like(X: Any, cases: list[np.ndarray], names: Names) -> Any:
+def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
     """Return `cases`, each (channels, time), laid out like X, with zeros for its padding."""
+
+    def traced(shape: tuple[int, ...], as_X: Callable[[np.ndarray], Any], own: Any) -> np.ndarray:
+        """Number the cells of a container and read it again, to see where each value went."""
+        out = np.zeros(np.prod(shape), np.float32)
+        panel = schema.panel(as_X(np.arange(out.size).reshape(shape)))
+        for i, case in enumerate(own):
+            origins = panel.case(i)[:, : case.shape[1]]
+            held = ~np.isnan(origins)
+            out[origins[held].astype(int)] = case[held]
+        return out.reshape(shape)
+
+    def like_item(item: Any, case: np.ndarray) -> Any:
+        if isinstance(item, pd.DataFrame):
+            return _frame(traced(item.shape, lambda a: [_frame(a, item)], [case]), item)
+        if isinstance(item, pd.Series):
+            return traced(item.shape, lambda a: [pd.Series(a, item.index)], [case])
+        return _padded(case, np.shape(item)[-1]).reshape(np.shape(item))
+
+    if is_xarray(X):
+        X = X.to_dataarray("channel") if hasattr(X, "data_vars") else X
+        return X.copy(data=traced(X.shape, lambda a: X.copy(data=a), cases))
     if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
-        return _like_frame(X, cases, names, lambda numbered: numbered)
+        return _frame(traced(X.shape, lambda a: _frame(a, X), cases), X)
+    if isinstance(X, pd.DataFrame) and is_nested(X):
+        names = schema.channel_names
+        order = [names.index(str(column)) for column in X] if names else slice(None)
+        rows = zip(X.to_numpy(), cases, strict=True)
+        cells = [list(map(_like_cell, row, case[order], [schema] * len(row))) for row, case in rows]
+        return pd.DataFrame(cells, X.index, X.columns)
     if is_table(X) or getattr(X, "ndim", None) == 3:
         shape = tuple(np.shape(X))
         out = np.stack([_padded(case, shape[-1]) for case in cases]).reshape(shape)
-        return pd.DataFrame(out, X.index, X.columns) if isinstance(X, pd.DataFrame) else out
-    if isinstance(X, pd.DataFrame):
-        order = [names.index(str(column)) for column in X] if names else slice(None)
-        rows = zip(X.to_numpy(), cases, strict=True)
-        cells = [list(map(_like_cell, row, case[order])) for row, case in rows]
-        return pd.DataFrame(cells, X.index, X.columns)
-    return [_like_item(item, case, names) for item, case in zip(X, cases, strict=True)]
+        return _frame(out, X) if isinstance(X, pd.DataFrame) else out
+    return [like_item(familiar_case(item), case) for item, case in zip(X, cases, strict=True)]
 
 
-def _like_cell(cell: Any, channel: np.ndarray) -> pd.Series:
-    size = max(np.size(cell), len(channel))
-    return pd.Series(
-        _padded(channel[None], size)[0], cell.index if isinstance(cell, pd.Series) else None
-    )
+def _like_cell(cell: Any, channel: np.ndarray, schema: Schema) -> pd.Series:
+    if not isinstance(cell, pd.Series):
+        return pd.Series(_padded(channel[None], max(np.size(cell), len(channel)))[0])
+    return pd.Series(shaped_like([cell], [channel[None]], schema)[0], cell.index)
 
 
-def _like_item(item: Any, case: np.ndarray, names: Names) -> Any:
-    if isinstance(item, pd.DataFrame):
-        return _like_frame(item, [case], names, lambda numbered: [numbered])
-    return _padded(case, np.shape(item)[-1]).reshape(np.shape(item))
-
-
-def _like_frame(frame: pd.DataFrame, cases: list[np.ndarray], names: Names, as_X: Any) -> Any:
-    """Number the frame's cells and read it again, to see where each value came from."""
-    numbers = np.arange(frame.size).reshape(frame.shape)
-    origins = as_panel(as_X(pd.DataFrame(numbers, frame.index, frame.columns)), names).cases
-    out = np.zeros(frame.size, np.float32)
-    for origin, case in zip(origins, cases, strict=True):
-        out[origin[:, : case.shape[1]]] = case
-    return pd.DataFrame(out.reshape(frame.shape), frame.index, frame.columns)
+def _frame(values: np.ndarray, like: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(values, like.index, like.columns)
 
 
 def _padded(case: np.ndarray, length: int) -> np.ndarray:

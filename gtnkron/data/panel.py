@@ -4,9 +4,11 @@ import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+
+from .timeline import Clock
 
 # Passes over the data read about this many values at a time.
 CHUNK_VALUES = 2**20
@@ -16,7 +18,7 @@ CHUNK_VALUES = 2**20
 class Panel:
     """Cases as the user holds them, neither copied nor changed, with their true lengths."""
 
-    cases: np.ndarray | list[np.ndarray]
+    cases: Any
     """A (cases, channels, time) array, or a list of (channels, time) arrays."""
     rows: np.ndarray
     """The positions in `cases` that belong to this panel."""
@@ -25,6 +27,10 @@ class Panel:
     channel_names: tuple[str, ...] | None = None
     has_gaps: bool = False
     """Whether any value inside a case is missing."""
+    clock: Clock | None = None
+    """The rate of the steps, if an index gave it."""
+    steps: list[np.ndarray | None] | None = None
+    """For a list of frames, the step of each row; None where the rows are the steps."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -34,7 +40,7 @@ class Panel:
 
     @property
     def n_channels(self) -> int:
-        return len(self.cases[0])
+        return self._held[0].shape[-2]
 
     @property
     def n_values(self) -> int:
@@ -43,16 +49,28 @@ class Panel:
     @cached_property
     def dtype(self) -> np.dtype:
         """float32, or float64 where float32 would lose digits before the data is centred."""
-        held = [self.cases] if isinstance(self.cases, np.ndarray) else self.cases
-        fits = all(np.can_cast(dtype, np.float32) for dtype in {array.dtype for array in held})
+        fits = all(
+            np.can_cast(dtype, np.float32) for dtype in {array.dtype for array in self._held}
+        )
         return np.dtype(np.float32 if fits else np.float64)
 
     @property
     def is_on_disk(self) -> bool:
-        owner = self.cases[0]
+        owner = self._held[0]
+        if not isinstance(owner, np.ndarray):
+            return True
         while isinstance(owner, np.ndarray):
             owner = owner.base
         return isinstance(owner, mmap.mmap)
+
+    @property
+    def _held(self) -> list[Any]:
+        return self.cases if isinstance(self.cases, list) else [self.cases]
+
+    def case(self, index: int) -> Any:
+        """Return one (channels, time) case with any padding, as a view where there is one."""
+        row = int(self.rows[index])
+        return self.cases[row] if isinstance(self.cases, list) else self.cases[row, :, :]
 
     def name(self, channels: np.ndarray) -> list[str | int]:
         """Return the names of the channels marked True, or else their positions."""
@@ -63,8 +81,11 @@ class Panel:
         """Return a fresh (cases, channels, time) array, padded with zeros."""
         rows, lengths = self.rows[indices], self.lengths[indices]
         longest = lengths.max()
-        if isinstance(self.cases, np.ndarray) and lengths.min() == longest:
-            return np.ascontiguousarray(self.cases[rows, :, :longest], self.dtype)
+        if not isinstance(self.cases, list):
+            out = np.ascontiguousarray(self.cases[rows, :, : int(longest)], self.dtype)
+            for short in np.flatnonzero(lengths < longest):
+                out[short, :, lengths[short] :] = 0
+            return out
         out = np.zeros((len(rows), self.n_channels, longest), self.dtype)
         for target, row, length in zip(out, rows.tolist(), lengths.tolist(), strict=True):
             target[:, :length] = self.cases[row][:, :length]

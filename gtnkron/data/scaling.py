@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from ..nn.series import standardize
 from .panel import Panel
+from .screening import Screen, Screened
 
 # Scaled values are clipped here, so that their squares and sums stay finite in float32.
 LIMIT = 1e9
-# A channel this many times stronger than in any training case gets a warning.
-FAR = 100
 
 
 class Scaler(nn.Module):
@@ -24,25 +23,33 @@ class Scaler(nn.Module):
 
     center: Tensor
     spread: Tensor
-    strongest: Tensor
-    """Each scaled channel's largest root mean square in a training case."""
 
     def __init__(self, n_channels: int, per_case: bool = False) -> None:
         super().__init__()
-        self.per_case = per_case
-        self.device = torch.device("cpu")
+        self.per_case, self.device = per_case, torch.device("cpu")
+        self.screen = Screen(n_channels, any_units=per_case)
         self.register_buffer("center", torch.zeros(n_channels, 1, dtype=torch.float64))
         self.register_buffer("spread", torch.ones(n_channels, 1, dtype=torch.float64))
-        self.register_buffer("strongest", torch.full((n_channels, 1), torch.inf))
+
+    @classmethod
+    def learn(cls, panel: Panel, strata: np.ndarray, scale: bool | str) -> Self:
+        """Learn the limits and, as far as the parameter `scale` asks, the scales."""
+        scaler = cls(panel.n_channels, per_case=scale == "case")
+        scaler.screen.learn(panel, strata)
+        return scaler.fit(panel) if scale else scaler
 
     def place(self, device: torch.device) -> Self:
-        """Deliver to `device`, and work there too unless it is Apple's, which has no float64."""
-        self.device = device
-        return self.to("cpu" if device.type == "mps" else device)
+        """Deliver to `device`, and scale there too unless it is Apple's, which has no float64.
+
+        The screen stays on the CPU, where a look at the values does not wait for the device.
+        """
+        self.device, place = device, "cpu" if device.type == "mps" else device
+        self.center, self.spread = self.center.to(place), self.spread.to(place)
+        return self
 
     def fit(self, panel: Panel) -> Self:
         """Learn each channel's centre and spread as medians over cases, which no spike can move."""
-        mean, variance = _panel_moments(panel)
+        mean, variance = self._panel_moments(panel)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN channels.
             center = np.nan_to_num(np.nanmedian(mean, axis=0))
             power = variance + (mean - center) ** 2
@@ -50,47 +57,46 @@ class Scaler(nn.Module):
         self.center[:, 0] = torch.from_numpy(center)
         # A channel that never varied has taught the network nothing, so it is silenced.
         self.spread[:, 0] = torch.from_numpy(np.where(np.isnan(spread), np.inf, spread))
-        self.strongest[:, 0] = self._strength(power).clamp(min=1)
         return self
 
-    def extend(self, panel: Panel) -> Self:
-        """Take in more training data. The scaling stays, so warn of channels that it hides."""
-        if self.strongest.isinf().all():
-            return self
-        mean, variance = _panel_moments(panel)
-        silenced = self.spread[:, 0].isinf().cpu().numpy() & (variance > 0).any(0)
-        if names := panel.name(silenced):
+    def warn_of_silenced(self, panel: Panel) -> None:
+        """Warn if further training data varies in a channel that the scaling hides."""
+        silenced = self.spread[:, 0].isinf().cpu().numpy()
+        if not silenced.any():
+            return
+        if names := panel.name(silenced & (self._panel_moments(panel)[1] > 0).any(0)):
             warnings.warn(
                 f"Channels {names} were constant or missing in the first fit, so "
                 "the model still ignores them. To use them, fit with warm_start=False.",
                 stacklevel=2,
             )
-        power = variance + (mean - self.center[:, 0].cpu().numpy()) ** 2
-        self.strongest[:, 0] = self._strength(power).maximum(self.strongest[:, 0])
-        return self
 
-    def too_strong(self, norms: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """From (cases, channels) norms of scaled series, mark the channels far beyond training."""
-        bounds = FAR * self.strongest.cpu().numpy().T * lengths[:, None] ** 0.5
-        return (norms > bounds).any(0)
+    def load(self, panel: Panel, indices: np.ndarray) -> Screened:
+        """Read, screen and scale some cases."""
+        return self._scale(self.screen.load(panel, indices))
 
-    def _strength(self, power: np.ndarray) -> Tensor:
-        """Return each channel's largest scaled root mean square, from (cases, channels) powers."""
-        largest = torch.from_numpy(np.nan_to_num(power).max(0) ** 0.5).to(self.spread)
-        return (largest / self.spread[:, 0]).clamp(max=LIMIT).float()
+    def forward(self, x: Tensor, lengths: Tensor) -> Screened:
+        """Screen and scale raw series, by operations that do not depend on their values."""
+        return self._scale(self.screen(x, lengths))
 
-    def forward(self, x: Tensor, lengths: Tensor | None = None, has_gaps: bool = True) -> Tensor:
-        x = x.to(self.center.device, non_blocking=True)
+    def _scale(self, batch: Screened) -> Screened:
+        screened, exporting = batch.seen is not None, torch.compiler.is_compiling()
+        has_gaps = screened and (exporting or bool(batch.x.isnan().any()))
+        x = batch.x.to(self.center.device, non_blocking=True)
+        lengths, seen = (
+            t if t is None else t.to(self.device, non_blocking=True) for t in batch[1:]
+        )
         x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
         x = x.clamp(-LIMIT, LIMIT).to(self.device, torch.float32)
         x = bridge_gaps(x, lengths) if has_gaps else x
-        return standardize(x, lengths)[0] if self.per_case else x
+        return Screened(standardize(x, lengths)[0] if self.per_case else x, lengths, seen)
 
-
-def _panel_moments(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-    moments = [_moments(panel.read(i), panel.lengths[i]) for i in panel.chunks()]
-    means, variances = zip(*moments, strict=True)
-    return np.concatenate(means), np.concatenate(variances)
+    def _panel_moments(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+        moments = [
+            _moments(self.screen.load(panel, i).x.numpy(), panel.lengths[i]) for i in panel.chunks()
+        ]
+        means, variances = zip(*moments, strict=True)
+        return np.concatenate(means), np.concatenate(variances)
 
 
 def _moments(x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

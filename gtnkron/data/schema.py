@@ -4,10 +4,13 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
+from .foreign import familiar
 from .inputs import as_panel, is_table
 from .panel import Panel
+from .timeline import Clock
 
 
 @dataclass(frozen=True)
@@ -20,22 +23,26 @@ class Schema:
     """The number of columns, if the training data was a flat table."""
     columns: tuple[str, ...] | None
     """That table's column names, if they were text."""
+    clock: tuple[str, float] | None = None
+    """The unit and the period of the steps, if an index gave them."""
 
     @classmethod
-    def of(cls, X: Any, panel: Panel) -> Self:
-        longest = panel.lengths.max()
-        if panel.channel_names is None and panel.n_channels > max(32, 10 * longest):
-            warnings.warn(
-                f"X has {panel.n_channels:,} channels of {longest} step(s). If its cases are "
-                "(time, channels), pass X.transpose(0, 2, 1) or [case.T for case in X].",
-                stacklevel=3,
-            )
-        return cls(
-            panel.n_channels, panel.channel_names, _shape(X, panel), _width(X, panel), _columns(X)
-        )
+    def learn(cls, X: Any) -> tuple[Self, Panel]:
+        """Return what later input must match, and X as a panel."""
+        X = familiar(X)
+        panel = as_panel(X)
+        if panel.channel_names is None:
+            _check_layout(panel)
+        names, clock = panel.channel_names, panel.clock and tuple(panel.clock)
+        described = (_shape(X, panel), _width(X, panel), _columns(X))
+        return cls(panel.n_channels, names, *described, clock), panel  # type: ignore[arg-type]
+
+    def panel(self, X: Any) -> Panel:
+        return as_panel(X, self.channel_names, self.clock and Clock(*self.clock))
 
     def read(self, X: Any, owner: str) -> Panel:
         """Return X as a panel, if it has the channels that the model `owner` was fitted on."""
+        X = familiar(X)
         if self.columns and _columns(X) not in (None, self.columns):
             raise ValueError(
                 f"The feature names of X differ from those that {owner} was fitted on, or are in "
@@ -46,7 +53,7 @@ class Schema:
                 f"X has the columns of one case, {list(self.channel_names)}, with a row for each "
                 "step. To predict one case, pass [X]."
             )
-        panel = as_panel(X, self.channel_names)
+        panel = self.panel(X)
         if panel.n_channels != self.n_channels:
             raise ValueError(
                 f"X has shape {_shape(X, panel)}, which means {panel.n_channels} channel(s), but "
@@ -70,13 +77,37 @@ class Schema:
         return "Pass the same channels, with NaN for any that was not recorded."
 
 
+def _check_layout(panel: Panel) -> None:
+    """Look for signs that the cases are (time, channels)."""
+    longest, cure = panel.lengths.max(), "pass X.transpose(0, 2, 1) or [case.T for case in X]."
+    if panel.has_gaps:
+        lost = np.concatenate([_lost_channels(panel, indices) for indices in panel.chunks()])
+        trailing, counts = (lost[:, 1:] >= lost[:, :-1]).all(), np.unique(lost.sum(1))
+        if trailing and len(counts) >= (2 if panel.n_channels > longest else 5):
+            raise ValueError(
+                f"X has {panel.n_channels:,} channels of {longest} step(s), and in some cases the "
+                "last channels are all NaN, which looks like padding in time. If its cases are "
+                f"(time, channels), {cure} If not, name the channels: pass a list of DataFrames."
+            )
+    if panel.n_channels > max(32, 10 * longest):
+        warnings.warn(
+            f"X has {panel.n_channels:,} channels of {longest} step(s). If its cases are "
+            f"(time, channels), {cure}",
+            stacklevel=4,
+        )
+
+
+def _lost_channels(panel: Panel, indices: np.ndarray) -> np.ndarray:
+    return np.isnan(panel.read(indices)).sum(2) == panel.lengths[indices, None]
+
+
 def _columns(X: Any) -> tuple[str, ...] | None:
     named = isinstance(X, pd.DataFrame) and is_table(X) and X.columns.inferred_type == "string"
     return tuple(X.columns) if named else None
 
 
 def _width(X: Any, panel: Panel) -> int | None:
-    return panel.cases[0].shape[1] if is_table(X) else None
+    return int(np.shape(X)[1]) if is_table(X) else None
 
 
 def _shape(X: Any, panel: Panel) -> str:

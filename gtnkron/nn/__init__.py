@@ -2,6 +2,7 @@
 
 from .attention import KroneckerAttention, kronecker_attention
 from .gtn import GTN
+from .heads import CaseHead, StepHead
 from .krontime import KronTime
 
-__all__ = ["GTN", "KronTime", "KroneckerAttention", "kronecker_attention"]
+__all__ = ["GTN", "CaseHead", "KronTime", "KroneckerAttention", "StepHead", "kronecker_attention"]

@@ -224,12 +224,20 @@ class KroneckerAttention(Attention):
         The grid's sizes, coarse to fine.
     shared : bool, default=False
         Whether each level has one attention matrix, or one for each of its rows.
+    d_head : int, optional
+        The width of a head. By default, ``d_model / n_heads``.
     """
 
     def __init__(
-        self, d_model: int, n_heads: int, levels: Sequence[int], *, shared: bool = False
+        self,
+        d_model: int,
+        n_heads: int,
+        levels: Sequence[int],
+        *,
+        shared: bool = False,
+        d_head: int | None = None,
     ) -> None:
-        super().__init__(d_model, n_heads)
+        super().__init__(d_model, n_heads, d_head=d_head)
         self.levels, self.shared = tuple(levels), shared
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
@@ -254,3 +262,12 @@ class KroneckerAttention(Attention):
             weights = weights if real is None else weights * real
             maps.append(weights.reshape(*q.shape[:2], coarser, finer, size, size))
         return maps
+
+
+class ChannelAttention(KroneckerAttention):
+    """Kronecker attention over very many channels, whose map is one matrix as for few channels."""
+
+    def maps(self, x: Tensor) -> list[Tensor]:
+        q, k, _ = self.project(x)
+        identity = torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
+        return [self.attend(q, k, identity.expand(*q.shape[:2], -1, -1), None)]

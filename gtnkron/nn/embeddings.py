@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import Conv, ConvBlock, Linear, make_mask, max_pool, sinusoids, zero_tokens
+from .layers import Conv, ConvBlock, Linear, max_pool, real_tokens, sinusoids, zero_tokens
 from .series import Series, deviation, resample, soft_log, step_counts, zero_steps
 
 
@@ -81,13 +81,13 @@ class ConvEmbedding(nn.Module):
     def forward(self, series: Series) -> Tensor:
         level = self.level(series.standardized[1].flatten(1))
         h = F.gelu(self.norm(self.stem(self._views(series)) + level[:, None]))
-        mask = make_mask(series.lengths, h.shape[1], self.fine_stride)
-        h = zero_tokens(self.fine(h, mask), mask)
+        real = real_tokens(series.lengths, h.shape[1], self.fine_stride)
+        h = zero_tokens(self.fine(h, real), real)
         if self.fine_stride < self.stride:
             h = max_pool(F.pad(h, (0, 0, 0, h.shape[1] % 2)), 2)
-        mask = make_mask(series.lengths, h.shape[1], self.stride)
+        real = real_tokens(series.lengths, h.shape[1], self.stride)
         for block in self.coarse:
-            h = block(h, mask)
+            h = block(h, real)
         return h + 0.2 * sinusoids(h)
 
     @staticmethod

@@ -1,6 +1,7 @@
 """The Transformer encoder of both models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from .layers import Linear
 class LayerNorm(nn.LayerNorm):
     """Layer norm, callable like `BatchNorm`."""
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         return super().forward(x)
 
 
@@ -22,12 +23,12 @@ class BatchNorm(nn.BatchNorm1d):
     running_mean: Tensor
     running_var: Tensor
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         flat = x.flatten(0, 1)
-        if not self.training or (mask is None and len(flat) > 1):
+        if not self.training or (real is None and len(flat) > 1):
             return super().forward(flat).view_as(x)
         flat = flat.to(self.weight.dtype)
-        real = torch.ones_like(flat[:, :1]) if mask is None else mask.reshape(-1, 1)
+        real = torch.ones_like(flat[:, :1]) if real is None else real.reshape(-1, 1)
         count = real.sum()
         mean = (flat * real).sum(0) / count
         variance = ((flat - mean).square() * real).sum(0) / count
@@ -60,12 +61,15 @@ class Block(nn.Module):
             nn.init.zeros_(attention.out.weight)
             nn.init.zeros_(contract.weight)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
         if self.norm_first:
-            x = x + self.dropout(self.attention(self.norm1(x), mask))
+            x = x + self.dropout(self.attention(self.norm1(x), real))
             return x + self.dropout(self.feed_forward(self.norm2(x)))
-        x = self.norm1(x + self.dropout(self.attention(x, mask)), mask)
-        return self.norm2(x + self.dropout(self.feed_forward(x)), mask)
+        x = self.norm1(x + self.dropout(self.attention(x, real)), real)
+        return self.norm2(x + self.dropout(self.feed_forward(x)), real)
+
+    def maps(self, x: Tensor) -> list[Tensor]:
+        return self.attention.maps(self.norm1(x) if self.norm_first else x)
 
 
 class Encoder(nn.Module):
@@ -84,7 +88,17 @@ class Encoder(nn.Module):
             Block(attention(), d_ff, dropout, norm) for _ in range(n_layers)
         )
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         for block in self.blocks:
-            x = block(x, mask)
+            x = block(x, real)
         return x
+
+    def maps(self, x: Tensor) -> list[Tensor]:
+        """Return the attention's `maps` of unpadded tokens, each stacked over the layers."""
+        if not self.blocks:
+            raise ValueError("This model has no attention layers. Fit with n_layers=1 or more.")
+        layers = []
+        for block in cast(Iterable[Block], self.blocks):
+            layers.append(block.maps(x))
+            x = block(x, None)
+        return [torch.stack(level) for level in zip(*layers, strict=True)]

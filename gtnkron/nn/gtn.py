@@ -1,45 +1,154 @@
 """Gated Transformer Networks (Liu et al., 2021)."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .attention import Attention
+from .attention import Attention, ChannelAttention
+from .backbone import FLOATS_PER_VALUE, FREE_EMBEDDINGS, Backbone, BackboneConfig
 from .embeddings import ChannelEmbedding, OutlineEmbedding, StepEmbedding
 from .encoder import Encoder
-from .layers import Linear, ceil_div, make_mask
-from .network import FLOATS_PER_VALUE, FREE_EMBEDDINGS, Network, floats_per_token
+from .heads import CaseHead, Head
+from .layers import Linear, real_tokens
+from .network import Network
 from .pooling import Pooling
 from .series import Series
+
+
+@dataclass(frozen=True, kw_only=True)
+class GTNConfig(BackboneConfig):
+    embedding: str = "conv"
+    patch_size: int = 3
+    stride: int = 2
+    d_head: int | None = None
+    towers: str = "both"
+    merge: str = "gate"
+    mask: str | None = None
+    channel_levels: tuple[int, ...] | None = None
+    """A grid for Kronecker attention across the channels, in place of full attention."""
+
+    @property
+    def tower_width(self) -> int:
+        return max(self.d_model, 128)
+
+    def attention(self, tower: str) -> Callable[[], Attention]:
+        sizes = (self.d_model, self.n_heads)
+        if tower == "channel" and self.channel_levels:
+            levels = self.channel_levels
+            return partial(ChannelAttention, *sizes, levels, shared=True, d_head=self.d_head)
+        return partial(Attention, *sizes, d_head=self.d_head, causal=self.mask in (tower, "both"))
 
 
 class Tower(nn.Module):
     """Embed, encode, pool, then a fully connected layer. `stride` is None for channel tokens."""
 
     def __init__(
-        self,
-        embedding: nn.Module,
-        encoder: Encoder,
-        pooling: Pooling,
-        stride: int | None,
-        width: int,
+        self, config: GTNConfig, embedding: nn.Module, n_tokens: int, stride: int | None
     ) -> None:
         super().__init__()
-        self.embedding, self.encoder, self.pooling = embedding, encoder, pooling
-        self.stride = stride
-        self.summary = nn.Sequential(Linear(pooling.width, width), nn.GELU())
+        name, pooling = ("step", config.pooling) if stride else ("channel", "flatten")
+        self.embedding, self.stride = embedding, stride
+        self.encoder = Encoder(
+            config.attention(name), config.n_layers, config.d_ff, config.dropout, config.norm
+        )
+        self.pooling = Pooling(pooling, n_tokens, config.d_model, normalize=config.norm == "pre")
+        self.summary = nn.Sequential(Linear(self.pooling.width, config.tower_width), nn.GELU())
+
+    def encode(self, series: Series) -> tuple[Tensor, Tensor | None]:
+        """Return the encoder's tokens, and which of them are real."""
+        tokens = self.embedding(series)
+        real = real_tokens(series.lengths, tokens.shape[1], self.stride) if self.stride else None
+        return self.encoder(tokens, real), real
 
     def forward(self, series: Series) -> Tensor:
-        tokens = self.embedding(series)
-        mask = make_mask(series.lengths, tokens.shape[1], self.stride) if self.stride else None
-        return self.summary(self.pooling(self.encoder(tokens, mask), mask))
+        return self.summary(self.pooling(*self.encode(series)))
+
+
+class GTNBackbone(Backbone):
+    def __init__(self, config: GTNConfig) -> None:
+        linear = config.embedding == "linear"
+        super().__init__(config, 1 if linear else config.stride)
+        sizes = (config.n_channels, config.d_model)
+        embedding: nn.Module
+        self.towers = nn.ModuleDict()
+        if config.towers in ("both", "channel"):
+            embedding = (
+                ChannelEmbedding(config.length, config.d_model)
+                if linear
+                else OutlineEmbedding(*sizes)
+            )
+            self.towers["channel"] = Tower(config, embedding, config.n_channels, None)
+        if config.towers in ("both", "step"):
+            embedding = (
+                StepEmbedding(*sizes)
+                if linear
+                else FREE_EMBEDDINGS[config.embedding](*sizes, config.patch_size, config.stride)
+            )
+            n_tokens = self.n_tokens(config.length)
+            self.towers["step"] = Tower(config, embedding, n_tokens, self.stride)
+        self.n_features, self.token_width = len(self.towers) * config.tower_width, config.d_model
+        gated = (config.towers, config.merge) == ("both", "gate")
+        self.gate = nn.Linear(self.n_features, 2) if gated else None
+
+    def embed(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._step_tower.embedding(self.series(x, lengths))
+
+    def tokens(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._step_tower.encode(self.series(x, lengths))[0]
+
+    def features(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._merge(self._summaries(x, lengths))
+
+    def branches(self, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
+        """With two towers, each is a branch: its own features, and zeros for the other's."""
+        summaries = self._summaries(x, lengths)
+        if len(self.towers) == 1:
+            return [self._merge(summaries)]
+        (channel, step), width = summaries.unbind(1), summaries.shape[2]
+        return [self._merge(summaries), F.pad(channel, (0, width)), F.pad(step, (width, 0))]
+
+    def gate_weights(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._gate(self._summaries(x, lengths))
+
+    def attention_maps(self, x: Tensor) -> dict[str, list[Tensor]]:
+        series = self.series(x, None)
+        towers: Any = self.towers.items()
+        return {name: tower.encoder.maps(tower.embedding(series)) for name, tower in towers}
+
+    def activations(self, length: int) -> int:
+        tokens = self.n_tokens(length) + self.n_channels
+        return FLOATS_PER_VALUE * self.n_channels * length + self.floats_per_token * tokens
+
+    @property
+    def _step_tower(self) -> Any:
+        if "step" not in self.towers:
+            raise ValueError("This model has no step tower. Fit with towers='both' or 'step'.")
+        return self.towers["step"]
+
+    def _summaries(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        """Return (batch, towers, width): the paper's C and S."""
+        series = self.series(x, lengths)
+        return torch.stack([tower(series) for tower in self.towers.values()], 1)
+
+    def _gate(self, summaries: Tensor) -> Tensor:
+        if self.gate is None:
+            raise ValueError("This model has no gate. Fit with towers='both' and merge='gate'.")
+        return self.gate(summaries.flatten(1)).softmax(1)
+
+    def _merge(self, summaries: Tensor) -> Tensor:
+        """Equation 1 of the paper, or plain concatenation."""
+        if self.gate is not None:
+            summaries = summaries * self._gate(summaries)[..., None]
+        return summaries.flatten(1)
 
 
 class GTN(Network):
     """Two Transformer towers, one over channels and one over steps, merged by a softmax gate.
-
-    Options not listed here are those of `gtnkron.GTNClassifier`, without "auto".
 
     Parameters
     ----------
@@ -48,9 +157,12 @@ class GTN(Network):
     length : int
         The longest case expected. It matters only to ``embedding="linear"`` and
         ``pooling="flatten"``, which resample longer cases to it.
-    patch_size, stride : int
-        The steps that the first layer reads at once, and the steps from one token to the next.
-        ``embedding="linear"`` makes each step a token, whatever these are.
+    head : type, default=CaseHead
+        ``StepHead`` gives outputs for each step, and not for each case.
+    **options
+        The architecture's parameters in `gtnkron.GTNClassifier`, without "auto". Also
+        ``patch_size=3``, the steps that the first layer reads at once, and ``stride=2``, the
+        steps from one token to the next. ``embedding="linear"`` makes each step a token.
 
     Examples
     --------
@@ -58,91 +170,20 @@ class GTN(Network):
     torch.Size([8, 5])
     """
 
+    backbone: GTNBackbone
+
     def __init__(
         self,
         n_channels: int,
         n_classes: int,
         length: int,
         *,
-        d_model: int = 64,
-        n_heads: int = 4,
-        d_head: int | None = None,
-        n_layers: int = 1,
-        d_ff: int = 128,
-        dropout: float = 0.0,
-        embedding: str = "conv",
-        patch_size: int = 3,
-        stride: int = 2,
-        norm: str = "pre",
-        pooling: str = "meanmax",
-        towers: str = "both",
-        merge: str = "gate",
-        mask: str | None = None,
+        head: type[Head] = CaseHead,
+        **options: Any,
     ) -> None:
-        linear = embedding == "linear"
-        super().__init__(n_channels, length, 1 if linear else stride, embedding, pooling)
-        self.token_floats = floats_per_token(d_model, d_ff, n_layers)
-        width = max(d_model, 128)
-
-        def tower(
-            name: str, embed: nn.Module, kind: str, n_tokens: int, stride: int | None
-        ) -> Tower:
-            causal = mask in (name, "both")
-            attention = partial(Attention, d_model, n_heads, d_head=d_head, causal=causal)
-            encoder = Encoder(attention, n_layers, d_ff, dropout, norm)
-            pool = Pooling(kind, n_tokens, d_model, normalize=norm == "pre")
-            return Tower(embed, encoder, pool, stride, width)
-
-        embed: nn.Module
-        self.towers = nn.ModuleDict()
-        if towers in ("both", "channel"):
-            embed = (
-                ChannelEmbedding(length, d_model)
-                if linear
-                else OutlineEmbedding(n_channels, d_model)
-            )
-            self.towers["channel"] = tower("channel", embed, "flatten", n_channels, None)
-        if towers in ("both", "step"):
-            embed = (
-                StepEmbedding(n_channels, d_model)
-                if linear
-                else FREE_EMBEDDINGS[embedding](n_channels, d_model, patch_size, stride)
-            )
-            n_tokens = ceil_div(length, self.stride)
-            self.towers["step"] = tower("step", embed, pooling, n_tokens, self.stride)
-        self.gate = nn.Linear(2 * width, 2) if (towers, merge) == ("both", "gate") else None
-        self.head = nn.Linear(len(self.towers) * width, n_classes)
-
-    def features(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        return self._merge(self._towers(x, lengths))
+        config = GTNConfig(n_channels=n_channels, length=length, **options)
+        super().__init__(GTNBackbone(config), head, n_classes)
 
     def gate_weights(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Return the (batch, 2) weights of the channel tower and the step tower."""
-        return self._gate(self._towers(x, lengths))
-
-    def outputs(self, x: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
-        """Return the logits and, with two towers, the logits of each tower alone."""
-        towers = self._towers(x, lengths)
-        logits = self.head(self._merge(towers))
-        if towers.shape[1] == 1:
-            return [logits]
-        weight = self.head.weight.unflatten(1, (2, -1))
-        return [logits, *torch.einsum("btw,ctw->tbc", towers, weight) + self.head.bias]
-
-    def activations(self, length: int) -> int:
-        tokens = self.n_tokens(length) + self.n_channels
-        return FLOATS_PER_VALUE * self.n_channels * length + self.token_floats * tokens
-
-    def _towers(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        """Return (batch, towers, width): the paper's C and S."""
-        series = self.series(x, lengths)
-        return torch.stack([tower(series) for tower in self.towers.values()], 1)
-
-    def _gate(self, towers: Tensor) -> Tensor:
-        if self.gate is None:
-            raise ValueError("This model has no gate. Fit with towers='both' and merge='gate'.")
-        return self.gate(towers.flatten(1)).softmax(1)
-
-    def _merge(self, towers: Tensor) -> Tensor:
-        """Equation 1 of the paper, or plain concatenation."""
-        return (towers if self.gate is None else towers * self._gate(towers)[..., None]).flatten(1)
+        return self.backbone.gate_weights(x, lengths)

@@ -2,17 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from .attention import KroneckerAttention
+from .backbone import FLOATS_PER_VALUE, FREE_EMBEDDINGS, Backbone, BackboneConfig
 from .embeddings import PatchEmbedding
 from .encoder import Encoder
-from .layers import ceil_div, make_mask
-from .network import FLOATS_PER_VALUE, FREE_EMBEDDINGS, Network, floats_per_token
+from .heads import CaseHead, Head
+from .layers import ceil_div, real_tokens
+from .network import Network
 from .pooling import Pooling
 from .series import Series
+
+
+@dataclass(frozen=True, kw_only=True)
+class KronTimeConfig(BackboneConfig):
+    embedding: str = "spectral"
+    patch_size: int = 128
+    stride: int = 64
+    channel_mixing: bool = True
+    levels: str | int | Sequence[int] = "auto"
+    attention: str = "shared"
 
 
 def level_sizes(levels: str | int | Sequence[int], n_tokens: int) -> tuple[int, ...]:
@@ -31,10 +45,67 @@ def level_sizes(levels: str | int | Sequence[int], n_tokens: int) -> tuple[int, 
     return (ceil_div(n_tokens, math.prod(inner)), *inner)
 
 
+class KronTimeBackbone(Backbone):
+    def __init__(self, config: KronTimeConfig) -> None:
+        super().__init__(config, config.stride)
+        n_tokens, d_model = self.n_tokens(config.length), config.d_model
+        self.levels = level_sizes(config.levels, n_tokens)
+        self.streams = 1 if config.channel_mixing else config.n_channels
+        self.overlap = ceil_div(config.patch_size, 2 * config.stride)
+        sizes = (config.n_channels // self.streams, d_model, config.patch_size, config.stride)
+        self.embedding = (
+            PatchEmbedding(*sizes, n_tokens)
+            if config.embedding == "linear"
+            else FREE_EMBEDDINGS[config.embedding](*sizes)
+        )
+        shared = config.attention == "shared"
+        attention = partial(KroneckerAttention, d_model, config.n_heads, self.levels, shared=shared)
+        self.encoder = Encoder(attention, config.n_layers, config.d_ff, config.dropout, config.norm)
+        self.pooling = Pooling(config.pooling, n_tokens, d_model, normalize=config.norm == "pre")
+        self.n_features = self.streams * self.pooling.width
+        self.token_width = self.streams * d_model
+
+    def embed(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._side_by_side(self.embedding(self.series(x, lengths)))
+
+    def tokens(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._side_by_side(self._encode(x, lengths)[0])
+
+    def features(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        return self._side_by_side(self.pooling(*self._encode(x, lengths)))
+
+    def attention_maps(self, x: Tensor) -> dict[str, list[Tensor]]:
+        return {"step": self.encoder.maps(self.embedding(self.series(x, None)))}
+
+    def series(self, x: Tensor, lengths: Tensor | None) -> Series:
+        """Wrap a batch. Independent channels become cases of their own."""
+        if self.streams > 1:
+            x = x.flatten(0, 1)[:, None]
+            if lengths is not None:
+                lengths = lengths[:, None].expand(-1, self.streams).flatten()
+        return super().series(x, lengths)
+
+    def activations(self, length: int) -> int:
+        tokens = self.streams * max(self.n_tokens(length), math.prod(self.levels[1:]))
+        values = self.overlap * self.n_channels * length
+        return FLOATS_PER_VALUE * values + self.floats_per_token * tokens
+
+    def widest_attention(self, length: int) -> int:
+        return max(level_sizes(self.levels, self.n_tokens(length)))
+
+    def _encode(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        series = self.series(x, lengths)
+        tokens = self.embedding(series)
+        real = real_tokens(series.lengths, tokens.shape[1], self.stride)
+        return self.encoder(tokens, real), real
+
+    def _side_by_side(self, vectors: Tensor) -> Tensor:
+        """Join the vectors of each case's independent channels."""
+        return vectors.unflatten(0, (-1, self.streams)).movedim(1, -2).flatten(-2)
+
+
 class KronTime(Network):
     """Patches of a series, an encoder with Kronecker attention, and a linear head.
-
-    Options not listed here are those of `gtnkron.KronTimeClassifier`; only `levels` takes "auto".
 
     Parameters
     ----------
@@ -43,6 +114,11 @@ class KronTime(Network):
     length : int
         The longest case expected, which sizes the levels. ``embedding="linear"`` and
         ``pooling="flatten"`` resample longer cases to it.
+    head : type, default=CaseHead
+        ``StepHead`` gives outputs for each step, and not for each case.
+    **options
+        The architecture's parameters in `gtnkron.KronTimeClassifier`; only `levels` takes "auto".
+        By default, ``embedding="spectral"``, ``patch_size=128`` and ``stride=64``.
 
     Examples
     --------
@@ -57,57 +133,8 @@ class KronTime(Network):
         n_classes: int,
         length: int,
         *,
-        d_model: int = 64,
-        n_heads: int = 4,
-        n_layers: int = 1,
-        d_ff: int = 128,
-        dropout: float = 0.0,
-        embedding: str = "spectral",
-        patch_size: int = 128,
-        stride: int = 64,
-        norm: str = "pre",
-        pooling: str = "meanmax",
-        channel_mixing: bool = True,
-        levels: str | int | Sequence[int] = "auto",
-        attention: str = "shared",
+        head: type[Head] = CaseHead,
+        **options: Any,
     ) -> None:
-        super().__init__(n_channels, length, stride, embedding, pooling)
-        n_tokens = ceil_div(length, stride)
-        self.levels = level_sizes(levels, n_tokens)
-        self.streams = 1 if channel_mixing else n_channels
-        self.token_floats = floats_per_token(d_model, d_ff, n_layers)
-        self.overlap = ceil_div(patch_size, 2 * stride)
-        sizes = (n_channels // self.streams, d_model, patch_size, stride)
-        self.embedding = (
-            PatchEmbedding(*sizes, n_tokens)
-            if embedding == "linear"
-            else FREE_EMBEDDINGS[embedding](*sizes)
-        )
-        shared = attention == "shared"
-        layer = partial(KroneckerAttention, d_model, n_heads, self.levels, shared=shared)
-        self.encoder = Encoder(layer, n_layers, d_ff, dropout, norm)
-        self.pooling = Pooling(pooling, n_tokens, d_model, normalize=norm == "pre")
-        self.head = nn.Linear(self.streams * self.pooling.width, n_classes)
-
-    def features(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
-        series = self.series(x, lengths)
-        tokens = self.embedding(series)
-        mask = make_mask(series.lengths, tokens.shape[1], self.stride)
-        pooled = self.pooling(self.encoder(tokens, mask), mask)
-        return pooled.unflatten(0, (-1, self.streams)).flatten(1)
-
-    def series(self, x: Tensor, lengths: Tensor | None) -> Series:
-        """Wrap a batch. Independent channels become cases of their own."""
-        if self.streams > 1:
-            x = x.flatten(0, 1)[:, None]
-            if lengths is not None:
-                lengths = lengths[:, None].expand(-1, self.streams).flatten()
-        return super().series(x, lengths)
-
-    def activations(self, length: int) -> int:
-        tokens = self.streams * max(self.n_tokens(length), math.prod(self.levels[1:]))
-        values = self.overlap * self.n_channels * length
-        return FLOATS_PER_VALUE * values + self.token_floats * tokens
-
-    def widest_attention(self, length: int) -> int:
-        return max(level_sizes(self.levels, self.n_tokens(length)))
+        config = KronTimeConfig(n_channels=n_channels, length=length, **options)
+        super().__init__(KronTimeBackbone(config), head, n_classes)

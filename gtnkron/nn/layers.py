@@ -1,11 +1,11 @@
 """Small pieces that the networks share.
 
-Tokens are (batch, tokens, width). ``mask=None`` means that none of them is padding.
+Tokens are (batch, tokens, width). ``real=None`` means that none of them is padding.
 """
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 # With fewer tokens or values than these, the convolution's set-up costs more than it saves.
 MANY_TOKENS, MANY_VALUES = 256, 2**15
+
+Count = TypeVar("Count", int, Tensor)
 
 
 class Linear(nn.Linear):
@@ -67,8 +69,8 @@ class ConvBlock(nn.Module):
         self.conv = Conv(width, width, 3, dilation=dilation)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        return x + F.gelu(self.norm(self.conv(zero_tokens(x, mask))))
+    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
+        return x + F.gelu(self.norm(self.conv(zero_tokens(x, real))))
 
 
 def _as_image(tokens: Tensor) -> Tensor:
@@ -93,19 +95,19 @@ def full_precision(x: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+def ceil_div(a: Count, b: int) -> Count:
+    return (a + b - 1) // b
 
 
-def make_mask(lengths: Tensor | None, size: int, stride: int = 1) -> Tensor | None:
+def real_tokens(lengths: Tensor | None, size: int, stride: int = 1) -> Tensor | None:
     """Return (batch, size), True for the tokens, `stride` apart, that start inside a case."""
     if lengths is None:
         return None
     return torch.arange(size, device=lengths.device) * stride < lengths[:, None]
 
 
-def zero_tokens(tokens: Tensor, mask: Tensor | None) -> Tensor:
-    return tokens if mask is None else tokens * mask[..., None]
+def zero_tokens(tokens: Tensor, real: Tensor | None) -> Tensor:
+    return tokens if real is None else tokens * real[..., None]
 
 
 def sinusoids(tokens: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .layers import make_mask
+from .layers import real_tokens
+
+Padded = tuple[Tensor, Tensor | None]
 
 
 class Series:
@@ -29,8 +31,17 @@ class Series:
 
 
 def zero_steps(x: Tensor, lengths: Tensor | None) -> Tensor:
-    mask = make_mask(lengths, x.shape[2])
-    return x if mask is None else torch.where(mask[:, None], x, 0)
+    real = real_tokens(lengths, x.shape[2])
+    return x if real is None else torch.where(real[:, None], x, 0)
+
+
+def hold_ends(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Fill the padding with each channel's last value."""
+    if lengths is None:
+        return x
+    steps = torch.arange(x.shape[2], device=x.device)
+    last = x.gather(2, (lengths - 1)[:, None, None].expand(-1, x.shape[1], 1))
+    return torch.where(steps < lengths[:, None, None], x, last)
 
 
 def step_counts(x: Tensor, lengths: Tensor | None) -> Tensor:

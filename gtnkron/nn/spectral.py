@@ -12,9 +12,9 @@ from .layers import (
     Linear,
     ceil_div,
     full_precision,
-    make_mask,
     max_pool,
     mean_pool,
+    real_tokens,
     sinusoids,
 )
 from .series import Series, step_counts
@@ -137,9 +137,9 @@ class SpectralEmbedding(nn.Module):
         h = h + 0.5 * self.from_level(self.standard_level(level))[:, None]
         # Multiplying by the position lets a lone event carry its time through the pooling.
         h = F.gelu(self.norm(h)) * (1 + self.from_clock(self._clock(series, h.shape[1])))
-        mask = make_mask(series.lengths, h.shape[1], self.stride)
+        real = real_tokens(series.lengths, h.shape[1], self.stride)
         for block in self.blocks:
-            h = block(h, mask)
+            h = block(h, real)
         return h + 0.1 * sinusoids(h)
 
     def adapt(self, sample: list[Series]) -> None:
@@ -147,8 +147,8 @@ class SpectralEmbedding(nn.Module):
         rows = []
         for series in sample:
             spectra = self._spectra(self._whole_tokens(series))
-            mask = make_mask(series.lengths, spectra.shape[1], self.stride)
-            rows.append(spectra.flatten(0, 1) if mask is None else spectra[mask])
+            real = real_tokens(series.lengths, spectra.shape[1], self.stride)
+            rows.append(spectra.flatten(0, 1) if real is None else spectra[real])
         self.standard_spectra.adapt(torch.cat(rows))
         self.standard_level.adapt(torch.cat([s.standardized[1].flatten(1) for s in sample]))
 

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import ConciseDateFormatter, date2num
 
-from ..classifiers.base import NeuralClassifier
 from ..data.labels import check_labels, check_order
+from ..estimators.base import NeuralEstimator
 
 MAX_POINTS = 2000
 MAX_TICKS = 32
@@ -31,9 +31,9 @@ def axes(
 
 def ours(clf: Any) -> Any:
     """Return `clf`, unless it is a wrapper such as a Pipeline, which has no network to draw."""
-    if not isinstance(clf, NeuralClassifier):
+    if not isinstance(clf, NeuralEstimator):
         raise TypeError(
-            f"Pass a GTNClassifier or KronTimeClassifier, not a {type(clf).__name__}: a search's "
+            f"Pass a gtnkron estimator, not a {type(clf).__name__}: a search's "
             "best_estimator_, or pipeline[-1] with data from pipeline[:-1].transform."
         )
     return clf

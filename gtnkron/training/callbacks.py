@@ -1,6 +1,8 @@
 """What happens between training steps."""
 
 import math
+from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from skorch import NeuralNet
@@ -8,27 +10,34 @@ from skorch.callbacks import Callback
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from tqdm.auto import tqdm
 
-from ..data.batching import Batches
-
 WARM_UP = 0.1
 
 
 class CosineSchedule(Callback):
-    """Raise the rate over the first tenth of training, then lower it to zero along a cosine."""
+    """Raise the rate over the first tenth of a fit, then lower it to zero along a cosine.
 
-    def on_epoch_begin(self, net: NeuralNet, dataset_train: Batches, **_: Any) -> None:
-        self.batches = dataset_train
+    If another callback sets the rate, this one leaves it alone from then on.
+    """
+
+    def on_train_begin(self, net: NeuralNet, **_: Any) -> None:
+        self.n_seen, self.rates = 0, None
+
+    def on_epoch_begin(self, net: NeuralNet, dataset_train: Any, **_: Any) -> None:
+        self.n_total = net.max_epochs * len(dataset_train)
+        self.rates = self.rates or _rates(net)
 
     def on_batch_begin(self, net: NeuralNet, batch: Any, training: bool, **_: Any) -> None:
-        if training:
-            within = self.batches.progress + len(batch[1]) / len(self.batches) / 2
-            done = (len(net.history) - 1 + within) / net.max_epochs
-            factor = min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
-            for group in net.optimizer_.param_groups:
-                group["lr"] = net.lr * factor
+        if not training or self.rates != _rates(net):
+            return
+        done = (self.n_seen + len(batch[1]) / 2) / self.n_total
+        factor = min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+        for group in net.optimizer_.param_groups:
+            group["lr"] = net.lr * factor
+        self.n_seen, self.rates = self.n_seen + len(batch[1]), _rates(net)
 
-    def on_train_end(self, net: NeuralNet, **_: Any) -> None:
-        del self.batches  # A checkpoint of the whole net must not hold the training data.
+
+def _rates(net: NeuralNet) -> Any:
+    return [group["lr"] for group in net.optimizer_.param_groups]
 
 
 class PlateauSchedule(Callback):
@@ -47,6 +56,9 @@ class KeepBest(Callback):
     def __init__(self, monitor: str) -> None:
         self.monitor = monitor
 
+    def on_train_begin(self, net: NeuralNet, **_: Any) -> None:
+        self.weights = net.module_.state_dict()  # Not a copy: the last, until an epoch has ended.
+
     def on_epoch_end(self, net: NeuralNet, **_: Any) -> None:
         if net.history[-1][f"{self.monitor}_best"]:
             self.weights = {name: t.clone() for name, t in net.module_.state_dict().items()}
@@ -55,7 +67,7 @@ class KeepBest(Callback):
         net.module_.load_state_dict(self.weights)
 
 
-class ProgressBar(Callback):
+class EpochBar(Callback):
     """Show the epochs, the loss and the time left."""
 
     def __init__(self, title: str) -> None:
@@ -75,3 +87,26 @@ class ProgressBar(Callback):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"title": self.title}  # A checkpoint of the whole net cannot hold an open stream.
+
+
+SCHEDULES = {"cosine": [CosineSchedule], "plateau": [PlateauSchedule], "constant": []}
+
+
+def unnamed(callbacks: Sequence[Any]) -> list[Any]:
+    """Return the callbacks themselves, where skorch also takes (name, callback) pairs."""
+    return [item[1] if isinstance(item, tuple | list) else item for item in callbacks]
+
+
+def copied(callbacks: Sequence[Any]) -> list[Any]:
+    """Copy callbacks and their containers, but share what they write to, such as a live logger."""
+    twins = {id(callback): copy(callback) for callback in unnamed(callbacks)}
+    for twin in twins.values():
+        for name, value in {} if isinstance(twin, type) else vars(twin).items():
+            if isinstance(value, list | dict | set):
+                setattr(twin, name, copy(value))
+            elif id(value) in twins:  # LoadInitState holds its checkpoint.
+                setattr(twin, name, twins[id(value)])
+    return [
+        (item[0], twins[id(item[1])]) if isinstance(item, tuple | list) else twins[id(item)]
+        for item in callbacks
+    ]

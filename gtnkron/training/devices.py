@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from threading import RLock
 
 import numpy as np
@@ -10,6 +11,13 @@ import torch
 
 # While a CUDA graph is recorded, a random number drawn in any other thread is an error.
 _GPU_TURN = RLock()
+
+CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For versions 2 and 1: the limit, the use, and the part of it that is cache and can be dropped.
+CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -43,16 +51,45 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return psutil.virtual_memory().available
+    return min([psutil.virtual_memory().available, *_container_room()])
+
+
+def _container_room() -> Iterator[int]:
+    """Yield the bytes left under each of Linux's control groups that holds this process."""
+    own = [line.split(":", 2) for line in _read(OWN_GROUPS).splitlines()]
+    for controller, (limit_file, usage_file, cache_key) in CGROUP_FILES.items():
+        path = Path(next((path for _, name, path in own if name == controller), "/").lstrip("/"))
+        for folder in (CGROUPS / controller / part for part in (path, *path.parents)):
+            if (limit := _read(folder / limit_file).strip()).isdigit():
+                counts = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
+                used = int(_read(folder / usage_file) or 0) - int(counts.get(cache_key, 0))
+                yield max(0, int(limit) - used)
+
+
+def _read(path: Path) -> str:
+    return path.read_text() if path.is_file() else ""
 
 
 @contextmanager
-def ordinary_torch() -> Iterator[None]:
-    """Have gradients and float32 as the default, whatever the caller has set."""
+def inference(device: torch.device) -> Iterator[None]:
+    """Have no gradients and no mixed precision, whatever the caller has set."""
+    with torch.inference_mode(), _no_autocast(device):
+        yield
+
+
+@contextmanager
+def _no_autocast(device: torch.device) -> Iterator[None]:
+    with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
+        yield
+
+
+@contextmanager
+def ordinary_torch(device: torch.device) -> Iterator[None]:
+    """Have gradients and plain float32, whatever the caller has set."""
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), _no_autocast(device):
             yield
     finally:
         torch.set_default_dtype(dtype)

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.batching import Batches, Inputs
+from ..data.augmenting import Batch
+from ..nn.backbone import Backbone
 from ..nn.series import step_counts
-from .net import Batch, Net
 
 # A graph holds its step's activations for the whole fit, so larger steps are not recorded.
 MAX_FLOATS = 2**27
@@ -25,60 +25,74 @@ class Recording(NamedTuple):
     """A graph, with the tensors that it reads and writes."""
 
     graph: torch.cuda.CUDAGraph
-    inputs: list[Any]
+    inputs: Batch
     outputs: dict[str, Tensor]
 
 
-class GraphedNet(Net):
-    """A net that records the whole step for each shape of batch that comes a second time.
+class Replayer:
+    """Records the whole of `step` for each shape of batch that comes a second time.
 
     A replay runs no Python, so nothing but the learning rate may change between steps.
     """
 
-    def partial_fit(self, X: Batches, y: None = None, **_: Any) -> Net:
-        lengths = X.panel.lengths
+    def __init__(
+        self,
+        step: Callable[[Batch], dict[str, Tensor]],
+        optimizer: torch.optim.Optimizer,
+        backbone: Backbone,
+        lengths: Any,
+        device: torch.device,
+    ) -> None:
+        self.step, self.optimizer, self.backbone = step, optimizer, backbone
         self.longest, self.ragged = int(lengths.max()), lengths.min() < lengths.max()
         self.recordings: dict[torch.Size, Recording | None] = {}
-        self.pool, self.rate = torch.cuda.graph_pool_handle(), torch.zeros((), device=self.device)
+        self.pool, self.rate = torch.cuda.graph_pool_handle(), torch.zeros((), device=device)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
         try:
             with _side_stream(self.rate.device):
-                return super().partial_fit(X, y)
+                yield
         finally:
             self.recordings.clear()
 
-    def train_step(self, batch: Batch) -> dict[str, Tensor]:
-        (x, lengths, weights), labels = batch
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        n_cases, _, n_steps = batch.x.shape
         # Unequal lengths are padded to a power of two, so that shapes repeat.
-        width = min(2 ** (x.shape[2] - 1).bit_length(), self.longest) if self.ragged else x.shape[2]
-        if len(x) * self.module_.activations(width) > MAX_FLOATS:
-            return super().train_step(batch)
-        if self.ragged:
-            lengths = step_counts(x, None).flatten().long() if lengths is None else lengths
-            x = F.pad(x, (0, width - x.shape[2]))
-        inputs: list[Any] = [x, lengths, weights, labels]
-        if x.shape not in self.recordings:  # Libraries and the optimiser set themselves up here.
-            self.recordings[x.shape] = None
-            return self._step(*inputs)
-        recording = self.recordings[x.shape] = self.recordings[x.shape] or self._record(inputs)
-        for target, source in zip(recording.inputs, inputs, strict=True):
-            if target is not None:
+        width = min(2 ** (n_steps - 1).bit_length(), self.longest) if self.ragged else n_steps
+        if n_cases * self.backbone.activations(width) > MAX_FLOATS:
+            return self.step(batch)
+        batch = _padded(batch, width) if self.ragged else batch
+        shape = batch.x.shape
+        if shape not in self.recordings:  # Libraries and the optimiser set themselves up here.
+            self.recordings[shape] = None
+            return self.step(batch)
+        recording = self.recordings[shape] = self.recordings[shape] or self._record(batch)
+        for target, source in zip(recording.inputs, batch, strict=True):
+            if target is not None and source is not None:
                 target.copy_(source)
-        self.rate.fill_(self.optimizer_.param_groups[0]["lr"])
+        self.rate.fill_(self.optimizer.param_groups[0]["lr"])
         recording.graph.replay()
         return {name: output.clone() for name, output in recording.outputs.items()}
 
-    def _step(self, x: Tensor, lengths: Tensor | None, weights: Tensor, labels: Tensor) -> Any:
-        return super().train_step((Inputs(x, lengths, weights), labels))
-
-    def _record(self, inputs: list[Any]) -> Recording:
-        graph, groups = torch.cuda.CUDAGraph(), self.optimizer_.param_groups
-        inputs = [None if tensor is None else tensor.clone() for tensor in inputs]
+    def _record(self, batch: Batch) -> Recording:
+        graph, groups = torch.cuda.CUDAGraph(), self.optimizer.param_groups
+        inputs = Batch._make(None if tensor is None else tensor.clone() for tensor in batch)
         # A number would be frozen into the graph, so the optimiser reads its rate from a tensor.
-        self.optimizer_.param_groups = [g | {"lr": self.rate, "capturable": True} for g in groups]
+        self.optimizer.param_groups = [g | {"lr": self.rate, "capturable": True} for g in groups]
         with torch.cuda.graph(graph, self.pool, torch.cuda.current_stream(), "thread_local"):
-            outputs = self._step(*inputs)
-        self.optimizer_.param_groups = groups
+            outputs = self.step(inputs)
+        self.optimizer.param_groups = groups
         return Recording(graph, inputs, outputs)
+
+
+def _padded(batch: Batch, width: int) -> Batch:
+    def pad(values: Tensor) -> Tensor:
+        return F.pad(values, (0, width - values.shape[2]))
+
+    x, lengths = batch.x, batch.lengths
+    lengths = step_counts(x, None).flatten().long() if lengths is None else lengths
+    return batch.with_steps(pad)._replace(x=pad(x), lengths=lengths)
 
 
 @contextmanager

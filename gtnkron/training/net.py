@@ -1,129 +1,153 @@
-"""The skorch net, and its steps."""
+"""The skorch nets, and the steps in which they differ from skorch's own."""
 
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, Self
 
 import torch
-from skorch import NeuralNetClassifier
-from skorch.callbacks import EarlyStopping
+from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.utils import TeeGenerator
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..data.batching import Batches, Inputs
-from ..nn.network import Network
+from ..data.augmenting import Batch
+from ..data.batching import Inputs
+from .graphs import Replayer
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # All but cuDNN's kernel, which takes a tenth of a second or more to compile for each new shape.
 CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-Batch = tuple[Inputs, Tensor]
+Pair = tuple[Inputs, Tensor]
 
 
-class Net(NeuralNetClassifier):
-    """A skorch net that takes whole `Batches` and waits for the device only once an epoch."""
+class Net(NeuralNet):
+    """A skorch net with mixed precision and CUDA graphs, which waits for a GPU once an epoch."""
+
+    replayer: Replayer | None = None
 
     def __init__(
-        self, *args: Any, precision: str = "fp32", tower_loss: float = 0.0, **kwargs: Any
+        self, *args: Any, precision: str = "fp32", replay: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.precision, self.tower_loss = precision, tower_loss
+        self.precision, self.replay = precision, replay
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         defaults = super().get_default_callbacks()
         return [pair for pair in defaults if pair[0] not in ("valid_acc", "print_log")]
 
-    def initialize_optimizer(self) -> "Net":
-        self.optimizer_ = self.optimizer and self.optimizer(self.module_, self.lr)
-        self.grad_scaler_ = torch.amp.GradScaler(
-            torch.device(self.device).type, init_scale=1024, enabled=self.precision == "fp16"
-        )
+    def partial_fit(self, X: Any, y: Any = None, **_: Any) -> Self:
+        """Train. A callback may stop it, but Ctrl-C goes through, which skorch would swallow."""
+        X, device = self.get_dataset(X, y), torch.device(self.device)
+        half = self.precision == "fp16"
+        self.grad_scaler = torch.amp.GradScaler(device.type, init_scale=1024, enabled=half)
+        with ExitStack() as stack:
+            stack.callback(self.module_.eval)
+            if self.replay:
+                parts = (self.optimizer_, self.module_.backbone, X.X.lengths, device)
+                self.replayer = Replayer(self._take_step, *parts)
+                stack.callback(delattr, self, "replayer")
+                stack.enter_context(self.replayer.running())
+            presses, self.stopped = stack.enter_context(_counting_ctrl_c()), False
+            self.notify("on_train_begin", X=X, y=y)
+            try:
+                self.fit_loop(X)
+            except KeyboardInterrupt:
+                if presses or not self.stopped:
+                    raise
+            self.notify("on_train_end", X=X, y=y)
         return self
 
-    def check_data(self, X: Any, y: Any) -> None:
-        """Check nothing: the estimator has."""
-
-    def get_iterator(self, dataset: Batches, training: bool = False) -> Batches:
-        return dataset
-
-    def partial_fit(self, X: Batches, y: None = None, **_: Any) -> "Net":
-        """Train, and let Ctrl-C through, which skorch takes for a request to stop early."""
-        self.notify("on_train_begin", X=X, y=y)
+    def notify(self, method_name: str, **kwargs: Any) -> None:
         try:
-            self.fit_loop(X, y)
+            super().notify(method_name, **kwargs)
         except KeyboardInterrupt:
-            stoppers = [cb for _, cb in self.callbacks_ if isinstance(cb, EarlyStopping)]
-            if not any(stopper.misses_ >= stopper.patience for stopper in stoppers):
-                raise
-        self.notify("on_train_end", X=X, y=y)
-        return self
+            self.stopped = True
+            raise
 
     def run_single_epoch(
-        self, iterator: Batches | None, training: bool, prefix: str, step_fn: Callable[..., Any]
+        self, iterator: Any, training: bool, prefix: str, step_fn: Callable[..., Any]
     ) -> None:
+        """As skorch's, but a GPU's losses stay tensors in the history until the pass has ended."""
         if iterator is None:
             return
         self.module_.train(training)
-        rows, losses, hits = [], [], []
-        for batch in iterator:
-            self.notify("on_batch_begin", batch=batch, training=training)
-            step = step_fn(batch)
-            rows.append(self.history[-1]["batches"][-1])
-            rows[-1] |= {f"{prefix}_loss": step["loss"], f"{prefix}_batch_size": len(batch[1])}
-            losses.append(step["loss"])
-            if not training:
-                hits.append(step["y_pred"].argmax(1) == batch[1])
-            self.notify("on_batch_end", batch=batch, training=training, **step)
-        for row, loss in zip(rows, torch.stack(losses).tolist(), strict=True):
-            row[f"{prefix}_loss"] = loss
-            if not math.isfinite(loss):
-                raise self.divergence()
-        self.history.record(f"{prefix}_batch_count", len(rows))
+        pending, count = [], 0
+        try:
+            for count, batch in enumerate(iterator, 1):  # noqa: B007
+                self.notify("on_batch_begin", batch=batch, training=training)
+                step, row = step_fn(batch), self.history[-1]["batches"][-1]
+                scores = {f"{prefix}_loss": step["loss"]}
+                if not training:
+                    scores |= self.criterion_.metric(step["y_pred"], batch[1], batch[0].weights)
+                row |= {
+                    key: score.item() if score.is_cpu else score for key, score in scores.items()
+                }
+                row[f"{prefix}_batch_size"] = len(batch[1])
+                pending += [(row, key, score) for key, score in scores.items()]
+                self.notify("on_batch_end", batch=batch, training=training, **step)
+        except KeyboardInterrupt:
+            if self.stopped:
+                self._settle(pending)
+            raise
+        self._settle(pending)
+        self.history.record(f"{prefix}_batch_count", count)
         if training:
             self.history.record("learning_rate", self.optimizer_.param_groups[0]["lr"])
-        else:
-            self.history.record("valid_acc", torch.cat(hits).float().mean().item())
 
-    def train_step(self, batch: Batch) -> dict[str, Tensor]:
+    def _settle(self, pending: list[tuple[dict[str, Any], str, Tensor]]) -> None:
+        values = torch.stack([score for *_, score in pending]).tolist() if pending else []
+        for (row, key, _), value in zip(pending, values, strict=True):
+            row[key] = value
+            if not math.isfinite(value):
+                raise self.divergence()
+
+    def train_step(self, batch: Pair) -> dict[str, Tensor]:
+        (x, lengths, weights), targets = batch
+        return (self.replayer or self._take_step)(Batch(x, lengths, targets, weights))
+
+    def _take_step(self, batch: Batch) -> dict[str, Tensor]:
+        pair = (Inputs(batch.x, batch.lengths, batch.weights), batch.targets)
         self.optimizer_.zero_grad()
-        step = self.train_step_single(batch)
-        self.grad_scaler_.unscale_(self.optimizer_)
+        step = self.train_step_single(pair)
+        self.grad_scaler.unscale_(self.optimizer_)
         parameters = TeeGenerator(self.get_all_learnable_params())
-        self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
-        self.grad_scaler_.step(self.optimizer_)
-        self.grad_scaler_.update()
+        self.notify("on_grad_computed", named_parameters=parameters, batch=pair, training=True)
+        self.grad_scaler.step(self.optimizer_)
+        self.grad_scaler.update()
         return step
 
-    def train_step_single(self, batch: Batch) -> dict[str, Tensor]:
-        inputs, labels = batch
-        logits, *towers = self.infer(inputs)
-        loss = self.get_loss(logits, labels, inputs, training=True)
-        extra = sum(self.get_loss(tower, labels, inputs, training=True) for tower in towers)
-        self.grad_scaler_.scale(loss + self.tower_loss * extra).backward()
-        return {"loss": loss.detach(), "y_pred": logits.detach()}
+    def train_step_single(self, batch: Pair) -> dict[str, Tensor]:
+        inputs, targets = batch
+        outputs, *branches = self._outputs(inputs)
+        loss = self.get_loss(outputs, targets, inputs)
+        extra = sum(self.get_loss(branch, targets, inputs) for branch in branches)
+        self.grad_scaler.scale(loss + self.criterion_.branch_weight * extra).backward()
+        return {"loss": loss.detach(), "y_pred": outputs.detach()}
 
-    @torch.no_grad()
-    def validation_step(self, batch: Batch) -> dict[str, Tensor]:
-        inputs, labels = batch
-        logits = self.infer(inputs)[0]
-        return {"loss": self.get_loss(logits, labels, inputs), "y_pred": logits}
+    def infer(self, x: Inputs) -> Tensor:
+        return self._outputs(x)[0]
 
-    def evaluation_step(self, batch: Batch, training: bool = False) -> Tensor:
-        self.module_.train(training)
-        return self.validation_step(batch)["y_pred"]
-
-    def infer(self, x: Inputs) -> list[Tensor]:
-        mixed = self.precision != "fp32"
+    def _outputs(self, inputs: Inputs) -> list[Tensor]:
+        x, mixed = inputs.x, self.precision != "fp32"
         with (
-            torch.autocast(x.x.device.type, PRECISIONS[self.precision] if mixed else None, mixed),
-            sdpa_kernel(CUDA_ATTENTION) if x.x.is_cuda else nullcontext(),
+            torch.autocast(x.device.type, PRECISIONS[self.precision] if mixed else None, mixed),
+            sdpa_kernel(CUDA_ATTENTION) if x.is_cuda else nullcontext(),
         ):
-            return [logits.float() for logits in self.module_.outputs(x.x, x.lengths)]
+            return [outputs.float() for outputs in self.module_.outputs(x, inputs.lengths)]
 
     def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Inputs, training: bool = False) -> Tensor:
-        return (self.criterion_(y_pred, y_true) * X.weights).mean()
+        return self.criterion_(y_pred, y_true, X.weights)
+
+    def get_dataset(self, X: Any, y: Any = None) -> Any:
+        """`BatchScoring` asks for predictions on a batch, which is ready as it is."""
+        return [(X, y)] if isinstance(X, Inputs) else super().get_dataset(X, y)
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
+        return dataset if isinstance(dataset, list) else super().get_iterator(dataset, training)
 
     def has_diverged(self) -> bool:
         """Whether the weights overflowed, or a high rate blew the loss up for good.
@@ -132,7 +156,10 @@ class Net(NeuralNetClassifier):
         """
         if not torch.stack([p.isfinite().all() for p in self.module_.parameters()]).all():
             return True
-        first, losses = self.history[0]["batches"][0]["train_loss"], self.history[:, "train_loss"]
+        losses = [row["train_loss"] for row in self.history if "train_loss" in row]
+        if not losses:
+            return False
+        first = (self.history[0]["batches"] or self.history)[0]["train_loss"]
         return self.lr > 0.01 and max(losses) > 10 * max(first, 1) and losses[-1] > first
 
     def divergence(self) -> ValueError:
@@ -142,8 +169,29 @@ class Net(NeuralNetClassifier):
         )
 
 
-def wrap(network: Network, device: torch.device) -> Net:
-    """Return a skorch net around trained weights, with nothing of their training."""
-    network.eval().zero_grad()
-    classes = range(network.head.out_features)
-    return Net(network, classes=classes, optimizer=None, device=device, verbose=0).initialize()
+class ClassifierNet(Net, NeuralNetClassifier):
+    """Its classes are the positions in the estimator's ``classes_``."""
+
+
+class RegressorNet(Net, NeuralNetRegressor):
+    """Its targets are standardised."""
+
+
+@contextmanager
+def _counting_ctrl_c() -> Iterator[list[int]]:
+    """Yield a list that gains an item for each real interrupt. Only the main thread gets them."""
+    presses: list[int] = []
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield presses
+        return
+
+    def count(number: int, frame: Any) -> None:
+        presses.append(number)
+        handler(number, frame)
+
+    signal.signal(signal.SIGINT, count)
+    try:
+        yield presses
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..nn.network import Network
+Closure = Callable[[], Any] | None
 
 
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum (Jordan et al., 2024) for hidden matrices, AdamW for the rest.
 
-    `torch.optim.Muon` takes no convolutions and works through one matrix at a time in bfloat16,
-    which is slow for many small matrices.
+    A group with ``hidden=False`` is left to AdamW. `torch.optim.Muon` takes no convolutions and
+    works through one matrix at a time in bfloat16, which is slow for many small matrices.
     """
 
     MOMENTUM = 0.9
@@ -26,29 +26,54 @@ class Muon(torch.optim.AdamW):
         super().__init__(params, lr, (0.9, 0.99), weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    def step(self, closure: Closure = None) -> Any:
+        loss = _evaluate(closure)
+        taken = {}
         for group in self.param_groups:
-            if group.get("hidden"):
-                self._step_matrices(group["params"], group["lr"], group["weight_decay"])
+            if group.get("hidden", True):
+                grads = {p: p.grad for p in group["params"] if p.grad is not None and _suits(p)}
+                self._step_matrices(grads, group["lr"], group["weight_decay"])
+                taken |= grads
+        for param in taken:  # AdamW passes over a parameter without a gradient.
+            param.grad = None
         super().step()
+        for param, grad in taken.items():
+            param.grad = grad
+        return loss
 
-    def _step_matrices(self, params: list[Tensor], lr: float | Tensor, weight_decay: float) -> None:
+    def _step_matrices(self, grads: dict[Tensor, Tensor], lr: Any, weight_decay: float) -> None:
+        blend: Any = 1 - self.MOMENTUM
+        # GradScaler leaves it to a fused optimiser to unscale, and to skip a step that overflowed.
+        if (overflow := getattr(self, "found_inf", None)) is not None:
+            scale, sound = getattr(self, "grad_scale", None), (overflow == 0).reshape(())
+            grads = {p: g if scale is None else g / scale for p, g in grads.items()}
+            grads = {p: torch.where(sound, g, 0) for p, g in grads.items()}
+            lr, blend = lr * sound, blend * sound
         by_side, kept = defaultdict(list), 1 - lr * weight_decay
-        for param in params:
-            if param.grad is None:
-                continue
-            # A float16 step that overflowed must not poison the momentum.
-            grad, param.grad = param.grad.nan_to_num_(0, 0, 0), None  # AdamW now passes it over.
+        for param, grad in grads.items():
             if not (state := self.state[param]):
                 # AdamW loads no state that lacks a step.
                 state.update(momentum=torch.zeros_like(param), step=torch.zeros(()))
-            direction = grad.lerp_(state["momentum"].lerp_(grad, 1 - self.MOMENTUM), self.MOMENTUM)
+            direction = grad.lerp(state["momentum"].lerp_(grad, blend), self.MOMENTUM)
             matrix, weight = _wide(direction), _wide(param.mul_(kept))
             by_side[len(matrix)].append((weight, matrix))
         for pairs in by_side.values():
             roots = lr * _inverse_roots(torch.stack([matrix @ matrix.T for _, matrix in pairs]))
             for (weight, matrix), root in zip(pairs, roots, strict=True):
                 weight.addmm_(root, matrix, alpha=-self.RATE * matrix.shape[1] ** 0.5)
+
+
+def _evaluate(closure: Closure) -> Any:
+    with torch.enable_grad():
+        return None if closure is None else closure()
+
+
+def _suits(param: Tensor) -> bool:
+    """Thin matrices gain nothing from Muon, and very wide ones cost too much."""
+    if param.ndim < 2:
+        return False
+    shorter, longer = sorted([len(param), param.numel() // len(param)])
+    return shorter >= 16 and longer <= 2048
 
 
 def _wide(tensor: Tensor) -> Tensor:
@@ -87,11 +112,16 @@ class Adagrad(torch.optim.Adagrad):
             group["decay"] = weight_decay
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    def step(self, closure: Closure = None) -> Any:
+        loss = _evaluate(closure)
+        overflow = getattr(self, "found_inf", None)
+        sound = 1 if overflow is None else (overflow == 0).reshape(())
         for group in self.param_groups:
-            for param in group["params"] if group["decay"] else ():
-                param.mul_(1 - group["lr"] * group["decay"])
+            for param in group["params"]:
+                if group["decay"] and param.grad is not None:
+                    param.mul_(1 - sound * group["lr"] * group["decay"])
         super().step()
+        return loss
 
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -99,17 +129,3 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": partial(torch.optim.AdamW, fused=True),
     "adagrad": Adagrad,
 }
-
-
-def make_optimizer(
-    name: str, weight_decay: float, network: Network, lr: float
-) -> torch.optim.Optimizer:
-    hidden: list[Tensor] = []
-    rest: list[Tensor] = []
-    for param in network.parameters():
-        sides = sorted([len(param), param[0].numel()])
-        # Thin matrices gain nothing from Muon, and very wide ones cost too much.
-        suits = param is not network.head.weight and sides[0] >= 16 and sides[1] <= 2048
-        (hidden if suits else rest).append(param)
-    groups = [{"params": rest}, {"params": hidden, "hidden": True}]
-    return OPTIMIZERS[name](groups, lr=lr, weight_decay=weight_decay)

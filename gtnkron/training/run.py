@@ -1,84 +1,119 @@
-"""One network's training, from the classifier's parameters."""
+"""Set a skorch net up from the configuration, and train it."""
 
-from collections.abc import Iterator, Mapping
-from copy import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
-from skorch.callbacks import EarlyStopping
+from skorch.callbacks import EarlyStopping, LoadInitState, PassthroughScoring
 from skorch.helper import predefined_split
-from torch import nn
 
-from ..data.batching import Batches
+from ..config import TrainingConfig
+from ..data.augmenting import CHANGES
+from ..data.labelled import Labelled
+from ..data.schema import Schema
+from ..model import Model
 from ..nn.network import Network
-from .callbacks import CosineSchedule, KeepBest, PlateauSchedule, ProgressBar
-from .graphs import GraphedNet
-from .net import Net
-from .optimizers import make_optimizer
+from .callbacks import SCHEDULES, EpochBar, KeepBest, copied, unnamed
+from .feeding import Cases, Criterion, serve
+from .net import ClassifierNet, Net, RegressorNet
+from .optimizers import OPTIMIZERS
 
-SCHEDULES = {"cosine": [CosineSchedule], "plateau": [PlateauSchedule], "constant": []}
+Epochs = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Observers:
+    """The parameters that watch a fit, and are no part of its result."""
+
+    callbacks: Sequence[Any] = ()
+    verbose: int = 0
+
+
+def make_net(
+    network: Network,
+    model: Model,
+    config: TrainingConfig,
+    schema: Schema,
+    history: Epochs | None = None,
+    **options: Any,
+) -> Net:
+    """Return an initialised net around `network`. It takes raw series, and scales them."""
+    task, batches = model.task, partial(serve, scaler=model.scaler, backbone=network.backbone)
+    changes = [(CHANGES[name], strength) for name, strength in config.augment_strengths.items()]
+    nets: dict[str, Any] = {
+        "classification": partial(ClassifierNet, classes=range(task.n_outputs)),
+        "regression": RegressorNet,
+    }
+    net = nets.get(task.kind, Net)(
+        network,
+        criterion=Criterion(task, model.prior, config.label_smoothing, config.tower_loss),
+        predict_nonlinearity=task.link,
+        optimizer=OPTIMIZERS[config.optimizer],
+        optimizer__weight_decay=config.weight_decay,
+        optimizer__param_groups=[("head.*", {"hidden": False})],
+        lr=config.learning_rate,
+        max_epochs=config.max_epochs,
+        batch_size=config.batch_size,
+        dataset=partial(Cases, read=partial(schema.read, owner="the net")),
+        iterator_train=partial(batches, shuffle=True, changes=changes),
+        iterator_valid=batches,
+        precision=config.precision,
+        device=model.scaler.device,
+        **{"train_split": None, "verbose": 0} | options,
+    ).initialize()
+    net.history.extend({"batches": [], **epoch} for epoch in history or ())
+    return net
 
 
 def train(
     network: Network,
-    training: Batches,
-    validation: Batches | None,
-    params: Mapping[str, Any],
+    model: Model,
+    config: TrainingConfig,
+    schema: Schema,
+    data: Labelled,
+    valid: Labelled | None,
+    observers: Observers,
     title: str,
-) -> list[dict[str, float]]:
-    """Train `network` in place as the resolved `params` say. Return a row for each epoch."""
-    net = _net_type(params, training.scaler.device)(
+) -> Epochs:
+    """Train `network` in place. Return skorch's history."""
+    kinds = tuple(type(callback) for callback in unnamed(observers.callbacks))
+    if config.n_estimators > 1 and LoadInitState in kinds:
+        raise ValueError(
+            "LoadInitState would give every member of the ensemble the same weights. Set "
+            "n_estimators=1, or go on from a saved model with warm_start=True."
+        )
+    # A user's callback may change a step, and these settings wait for the host within one.
+    waits = (config.optimizer, config.precision) == ("adagrad", "fp16")
+    net = make_net(
         network,
-        classes=range(network.head.out_features),
-        criterion=nn.CrossEntropyLoss(reduction="none", label_smoothing=params["label_smoothing"]),
-        predict_nonlinearity=partial(torch.softmax, dim=-1),
-        optimizer=partial(make_optimizer, params["optimizer"], params["weight_decay"]),
-        lr=params["learning_rate"],
-        max_epochs=params["max_epochs"],
-        train_split=None if validation is None else predefined_split(validation),
-        callbacks=[*_own_callbacks(params, title), *map(_copied, params["callbacks"] or [])],
-        precision=params["precision"],
-        tower_loss=params.get("tower_loss", 0.0),
-        device=training.scaler.device,
-        verbose=params["verbose"],
-    ).fit(training, None)
+        model,
+        config,
+        schema,
+        train_split=None if valid is None else predefined_split(_cases(valid)),
+        callbacks=list(_callbacks(config, model.task.metric_name, observers, title)),
+        replay=model.scaler.device.type == "cuda" and not (observers.callbacks or waits),
+        verbose=observers.verbose,
+    ).partial_fit(_cases(data))
     if net.has_diverged():
         raise net.divergence()
-    return [_summary(row) for row in net.history]
+    network.requires_grad_(True).zero_grad()  # A callback freezes weights for one fit only.
+    return net.history.to_list()
 
 
-def _net_type(params: Mapping[str, Any], device: torch.device) -> type[Net]:
-    """Replay steps unless a user's callback may change them, or they wait for the host."""
-    waits = (params["optimizer"], params["precision"]) == ("adagrad", "fp16")
-    return GraphedNet if device.type == "cuda" and not (params["callbacks"] or waits) else Net
+def _cases(data: Labelled) -> Cases:
+    return Cases(data.panel, data.targets, data.weights)
 
 
-def _own_callbacks(params: Mapping[str, Any], title: str) -> Iterator[tuple[str, Any]]:
-    yield from (("schedule", schedule()) for schedule in SCHEDULES[params["lr_schedule"]])
-    if params["checkpoint"] != "last":
-        yield "keep_best", KeepBest(params["checkpoint"])
-    if params["verbose"]:
-        yield "progress", ProgressBar(title)
-    if params["early_stopping"]:
-        yield "stop", EarlyStopping(patience=params["n_iter_no_change"], threshold=0, sink=None)
-
-
-def _copied(callback: Any) -> Any:
-    """Copy a callback and its containers, but share what it writes to, such as a live logger."""
-    if isinstance(callback, tuple | list):
-        return callback[0], _copied(callback[1])
-    twin = copy(callback)
-    for name, value in vars(callback).items():
-        if isinstance(value, list | dict | set) and twin is not callback:
-            setattr(twin, name, copy(value))
-    return twin
-
-
-def _summary(row: Mapping[str, Any]) -> dict[str, float]:
-    skipped = ("_best", "_batch_count")
-    return {
-        key: value if isinstance(value, int) else float(value)
-        for key, value in row.items()
-        if isinstance(value, int | float) and not key.endswith(skipped)
-    }
+def _callbacks(
+    config: TrainingConfig, metric: str, observers: Observers, title: str
+) -> Iterator[Any]:
+    yield "metric", PassthroughScoring(metric, lower_is_better=False)
+    yield from (("schedule", schedule()) for schedule in SCHEDULES[config.lr_schedule])
+    if config.checkpoint != "last":
+        yield "keep_best", KeepBest(config.checkpoint)
+    if observers.verbose:
+        yield "progress", EpochBar(title)
+    yield from copied(observers.callbacks)
+    if config.early_stopping:  # Last, so that the others see the last epoch.
+        yield "stop", EarlyStopping(patience=config.n_iter_no_change, threshold=0, sink=None)

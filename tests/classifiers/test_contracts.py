@@ -2,22 +2,19 @@ import numpy as np
 import pytest
 import sklearn.exceptions
 import sktime.exceptions
+from gtnkron.parameters import RULES
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sktime.base import load
 from sktime.utils.estimator_checks import check_estimator
 
 from gtnkron import GTNClassifier, KronTimeClassifier
-from gtnkron.classifiers.validation import RULES
 from tests.helpers import assert_close, multiindex, small, waves
 
 X, y = waves()
 
 SKLEARN_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "Minibatches differ when a case is repeated.",
-}
-SKTIME_FAILURES = {
-    "test_multioutput": "Multi-output y is refused, with a pointer to one model per label.",
 }
 
 
@@ -36,7 +33,7 @@ def test_sktime_checks(cls):
     results = check_estimator(cls, verbose=False)
     failed = {name: result for name, result in results.items() if result != "PASSED"}
     assert len(results) > 100
-    assert {name.split("[")[0] for name in failed} == set(SKTIME_FAILURES), failed
+    assert not failed
 
 
 @pytest.mark.parametrize("library", [sklearn, sktime])

@@ -10,7 +10,7 @@ def test_the_defaults_run_at_each_extreme(cls, shape):
     X, y = waves(*shape)
     clf = cls(max_epochs=1).fit(X, y)
     assert np.isfinite(clf.predict_proba(X)).all()
-    assert clf.nets_[0].module_.n_tokens(shape[2]) <= 1000
+    assert clf.nets_[0].module_.backbone.n_tokens(shape[2]) <= 1000
 
 
 def test_settings_past_memory_are_refused(cls):

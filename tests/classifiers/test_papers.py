@@ -14,7 +14,7 @@ def test_from_paper_is_ordinary_parameters_and_learns(cls):
     clf = clone(paper).set_params(random_state=0).fit(*ragged(48))
     assert clf.score(*ragged(48)) > 0.8
     assert clf.resolved_params_["augment_strengths"] == {}
-    assert clf._model.temperature == 1
+    assert not clf.resolved_params_["pretrained"]
 
 
 @pytest.mark.parametrize(

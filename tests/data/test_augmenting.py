@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gtnkron.data.augmenting import AUGMENTATIONS, augment, shift
+from gtnkron.data.augmenting import CHANGES, Batch, augment, shift
 
 
 def only_differing_in(kind, n, length, seed):
@@ -58,15 +58,26 @@ def test_one_pair_among_many_classes_keeps_its_timing(cls):
 def test_a_shift_is_circular_within_each_case(lengths, seed):
     torch.manual_seed(seed)
     x = torch.arange(float(max(lengths))).expand(len(lengths), 1, -1)
-    shifted, kept = shift(x, torch.tensor(lengths), 1.0)
+    shifted, kept, *_ = shift(Batch(x, torch.tensor(lengths), x[:, 0, 0], x[:, 0, 0]), 1.0)
     for case, length, size in zip(shifted[:, 0], lengths, kept, strict=True):
         assert 1 <= size <= length
         assert case[:size].equal((case[0] + torch.arange(size)) % length)
 
 
-@pytest.mark.parametrize("name", AUGMENTATIONS)
+@pytest.mark.parametrize("name", CHANGES)
 def test_augmentation_stays_on_the_device(name):
     x, lengths = torch.empty(4, 3, 600, device="meta"), torch.tensor([600] * 4, device="meta")
-    x, lengths = augment(x, lengths, [(change, 1.0) for change in AUGMENTATIONS[name]])
-    assert x.is_meta
-    assert lengths.is_meta
+    batch = augment(Batch(x, lengths, x[:, :1].long(), x[:, :1]), [(CHANGES[name], 1.0)])
+    assert all(part.is_meta for part in batch)
+
+
+@pytest.mark.parametrize("name", ["warp", "shift"])
+@given(st.lists(st.integers(2, 600), min_size=2, max_size=4), st.integers(0, 99))
+def test_labels_of_steps_move_with_the_signal(name, lengths, seed):
+    torch.manual_seed(seed)
+    clock = torch.arange(max(lengths)).expand(len(lengths), 1, -1)
+    batch = Batch(clock.float(), torch.tensor(lengths), clock, 1.0 + clock)
+    x, kept, targets, weights = augment(batch, [(CHANGES[name], 1.0)])
+    real = torch.arange(x.shape[2]) < kept[:, None, None]
+    assert (x - targets)[real].abs().max() <= 0.501
+    assert weights.equal((1.0 + targets) * real)

@@ -17,9 +17,13 @@ from tests.helpers import assert_close, small, waves
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=30), st.integers(1, 8))
 def test_a_pass_serves_each_case_once_within_the_limits(keep, lengths, batch_size):
     cases = [np.arange(2.0 * n).reshape(2, n) + i for i, n in enumerate(lengths)]
-    data = Labelled(as_panel(cases), np.arange(len(cases)), np.ones(len(cases)), None)
+    panel, codes = as_panel(cases), np.arange(len(cases))
+    data, scaler = (
+        Labelled(panel, codes, np.ones(len(cases)), codes),
+        Scaler.learn(panel, codes, False),
+    )
     served = []
-    for inputs, labels in Batches(data, Scaler(2), batch_size, 800, keep, shuffle=True):
+    for inputs, labels in Batches(data, scaler, batch_size, 800, keep, shuffle=True):
         assert len(labels) <= batch_size
         assert inputs.x[:, 0].numel() <= 800
         sizes = [inputs.x.shape[2]] * len(labels) if inputs.lengths is None else inputs.lengths

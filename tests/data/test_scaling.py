@@ -50,18 +50,9 @@ def test_gaps_are_bridged_as_numpy_interpolates(values):
 
 def test_scaling_never_sees_validation_data(cls):
     def fit(X_val):
-        return small(cls, max_epochs=2).fit(X, y, X_val=X_val, y_val=y_test).predict_proba(X)
+        return small(cls, max_epochs=2).fit(X, y, X_val=X_val, y_val=y_test).embed(X)
 
     np.testing.assert_array_equal(fit(X_test), fit(1000 * X_test + 50))
-
-
-@pytest.mark.parametrize("noise", [1e-16, 1e-6])
-def test_a_channel_that_comes_alive_is_named(cls, noise):
-    clf = small(cls, max_epochs=1).fit(frames(X * [[1], [noise], [1]]), y)
-    with warnings.catch_warnings(action="error"):
-        clf.predict(frames(X_test * [[20], [noise], [1]]))
-    with pytest.warns(UserWarning, match=r"\['y'\] are over 100 times as strong"):
-        clf.predict(frames(X_test))
 
 
 def test_a_warm_start_names_a_channel_that_it_ignores(cls):

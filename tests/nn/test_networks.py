@@ -60,15 +60,18 @@ def test_every_tensor_follows_the_device(kind, options, padded):
 
 def test_gate_follows_equation_1():
     network, x = build(GTN), torch.randn(5, 3, 60, dtype=torch.float64)
-    C, S = (network.towers[name](network.series(x, None)) for name in ("channel", "step"))
-    h = torch.cat([C, S], 1) @ network.gate.weight.T + network.gate.bias
+    C, S = (
+        network.backbone.towers[name](network.backbone.series(x, None))
+        for name in ("channel", "step")
+    )
+    h = torch.cat([C, S], 1) @ network.backbone.gate.weight.T + network.backbone.gate.bias
     g = h.exp() / h.exp().sum(1, keepdim=True)
     assert_close(network.gate_weights(x), g)
     assert_close(network.features(x), torch.cat([C * g[:, :1], S * g[:, 1:]], 1))
 
 
 def test_the_papers_block_is_pytorchs_transformer_layer():
-    block = build(GTN, norm="post", mask="step").towers["step"].encoder.blocks[0]
+    block = build(GTN, norm="post", mask="step").backbone.towers["step"].encoder.blocks[0]
     reference = torch.nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True).double()
     reference.self_attn.in_proj_weight = block.attention.qkv.weight
     reference.self_attn.in_proj_bias = block.attention.qkv.bias
@@ -81,7 +84,10 @@ def test_the_papers_block_is_pytorchs_transformer_layer():
 
 def test_concatenation_has_no_gate():
     network, x = build(GTN, merge="concat"), torch.randn(5, 3, 60, dtype=torch.float64)
-    towers = [network.towers[name](network.series(x, None)) for name in ("channel", "step")]
+    towers = [
+        network.backbone.towers[name](network.backbone.series(x, None))
+        for name in ("channel", "step")
+    ]
     assert_close(network.features(x), torch.cat(towers, 1))
 
 
@@ -90,9 +96,11 @@ def test_concatenation_has_no_gate():
 @pytest.mark.parametrize(("name", "axis"), [("channel", 1), ("step", 2)])
 def test_a_masked_position_cannot_see_later_ones(training, mask, name, axis):
     network = build(GTN, embedding="linear", norm="post", mask=mask).train(training)
-    tower, x = network.towers[name], torch.randn(1, 3, 60, dtype=torch.float64)
+    tower, x = network.backbone.towers[name], torch.randn(1, 3, 60, dtype=torch.float64)
     changed = x.index_fill(axis, torch.tensor(2), 5.0)
-    before, after = (tower.encoder(tower.embedding(network.series(s, None))) for s in (x, changed))
+    before, after = (
+        tower.encoder(tower.embedding(network.backbone.series(s, None))) for s in (x, changed)
+    )
     assert torch.allclose(before[:, :2], after[:, :2]) == (mask in (name, "both"))
 
 

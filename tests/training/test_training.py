@@ -1,5 +1,6 @@
 import copy
 import random
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,16 +11,18 @@ from skorch.callbacks import Callback, Checkpoint, EarlyStopping, EpochScoring, 
 from torch.nn.utils import parameters_to_vector
 
 from gtnkron.nn import GTN
-from gtnkron.training.optimizers import OPTIMIZERS, Muon, make_optimizer
+from gtnkron.training.optimizers import OPTIMIZERS, Muon
 from tests.helpers import assert_close, ragged, small, waves
 
 X, y = waves()
-PLAIN = {"augment": False, "dropout": 0.0, "label_smoothing": 0.0}
+PLAIN = {"augment": False, "dropout": 0.0, "label_smoothing": 0.0, "pretrained": False}
 
 
 class Interrupt(Callback):
+    """A real Ctrl-C, which happens to arrive while a callback runs."""
+
     def on_epoch_end(self, net, **_):
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGINT)
 
 
 class Count(Callback):
@@ -49,7 +52,7 @@ def test_seeds_repeat_and_leave_global_state_alone(cls, seed):
 
 
 def test_an_ensemble_averages_networks_that_differ(cls):
-    clf = small(cls, n_estimators=3, scale=False, label_smoothing=0.0).fit(X, y)
+    clf = small(cls, n_estimators=3, scale=False, **PLAIN).fit(X, y)
     logits = torch.stack([net.module_(torch.tensor(X)).detach() for net in clf.nets_])
     assert logits.std(0).mean() > 0.01
     assert_close(clf.predict_proba(X), logits.mean(0).softmax(1))
@@ -91,7 +94,7 @@ def test_early_stopping_restores_the_best_weights(cls):
     clf.fit(X, y, X_val=X, y_val=1 - y)
     losses = [row["valid_loss"] for row in clf.history_]
     assert clf.n_iter_ == np.argmin(losses) + 3 < 50
-    assert log_loss(1 - y, clf.predict_proba(X)) == pytest.approx(min(losses), rel=1e-4)
+    assert log_loss(1 - y, clf.nets_[0].predict_proba(X)) == pytest.approx(min(losses), rel=1e-4)
 
 
 def test_the_checkpoint_can_follow_the_training_loss(cls):
@@ -112,7 +115,7 @@ def test_validation_keeps_subjects_whole_and_rare_classes_in_training(cls):
 
     class Spy(Callback):
         def on_epoch_begin(self, net, dataset_train, dataset_valid, **_):
-            seen.update(train=dataset_train.panel.rows, valid=dataset_valid.panel.rows)
+            seen.update(train=dataset_train.X.rows, valid=dataset_valid.X.rows)
 
     subjects, labels = np.array(list("abcdef")).repeat(4), np.array([2, *y[1:]])
     clf = small(cls, early_stopping=True, validation_fraction=0.5, max_epochs=1, callbacks=[Spy()])
@@ -219,7 +222,7 @@ def test_weight_decay_is_decoupled(name):
     before = parameters_to_vector(network.parameters())
     for param in network.parameters():
         param.grad = torch.zeros_like(param)
-    make_optimizer(name, 0.5, network, lr=0.1).step()
+    OPTIMIZERS[name]([{"params": list(network.parameters())}], lr=0.1, weight_decay=0.5).step()
     torch.testing.assert_close(parameters_to_vector(network.parameters()), 0.95 * before)
 
 

@@ -2,31 +2,37 @@
 
 import json
 import warnings
-from copy import deepcopy
 from typing import Any
 
 import torch
+from torch import nn
 
-from .model import Model
-from .persistence import StrPath, replacing
+from ..data.scaling import Scaler
+from .files import StrPath, replacing
 
 # float32 keeps three digits of a signal that is this many times smaller than its offset.
 MAX_FLOAT32_OFFSET = 1e4
 
 
-def to_onnx(model: Model, path: StrPath, max_length: int, metadata: dict[str, Any]) -> None:
-    """Write a graph from `series`, padded to `max_length`, and `lengths` to `probabilities`."""
-    model = deepcopy(model).place(torch.device("cpu")).eval()
-    offset = (model.scaler.center / model.scaler.spread).abs().max()
+def to_onnx(
+    model: nn.Module,
+    scaler: Scaler,
+    path: StrPath,
+    max_length: int,
+    output: str,
+    metadata: dict[str, Any],
+) -> None:
+    """Write a graph from `series`, padded to `max_length`, and `lengths` to `output`."""
+    offset = (scaler.center / scaler.spread).abs().max()
     dtype = torch.float64 if offset > MAX_FLOAT32_OFFSET else torch.float32
-    series = torch.zeros(2, model.networks[0].n_channels, max_length, dtype=dtype)
+    series = torch.zeros(2, len(scaler.center), max_length, dtype=dtype)
     batch = {0: torch.export.Dim.DYNAMIC}
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Torch's internals.
         program = torch.onnx.export(
             model,
             (series, torch.full((2,), max_length)),
             input_names=["series", "lengths"],
-            output_names=["probabilities"],
+            output_names=[output],
             dynamic_shapes=(batch, batch),
             dynamo=True,
             verbose=False,

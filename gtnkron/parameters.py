@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..data.augmenting import AUGMENTATIONS
-from ..training.net import PRECISIONS
-from ..training.optimizers import OPTIMIZERS
-from ..training.run import SCHEDULES
+from .data.augmenting import AUGMENTATIONS
+from .training.callbacks import SCHEDULES
+from .training.net import PRECISIONS
+from .training.optimizers import OPTIMIZERS
 
 
 class Rule(NamedTuple):
@@ -67,6 +67,7 @@ RULES = {
     "patch_size": AUTO | COUNT,
     "stride": AUTO | COUNT,
     "channel_mixing": FLAG,
+    "channel_levels": NONE | SIZES,
     "levels": AUTO | number("a count from 1 to 20", lambda v: 1 <= v <= 20, Integral) | SIZES,
     "attention": one_of("batched", "shared"),
     "optimizer": one_of(*OPTIMIZERS),
@@ -75,7 +76,8 @@ RULES = {
     "weight_decay": AMOUNT,
     "label_smoothing": SHARE,
     "batch_size": AUTO | COUNT,
-    "max_epochs": AUTO | COUNT,
+    "max_epochs": AUTO | WHOLE,
+    "pretrained": AUTO | FLAG,
     "augment": FLAG | one_of(*AUGMENTATIONS),
     "scale": FLAG | one_of("case"),
     "class_weight": one_of(None, "balanced") | WEIGHTS,

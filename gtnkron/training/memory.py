@@ -1,12 +1,14 @@
 """Size batches by the memory that they take, and refuse what cannot fit."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 
 from ..data.panel import Panel
-from ..nn.network import Network
-from ..training.devices import free_memory
+from ..nn.backbone import Backbone
+from ..nn.views import Views
+from .devices import free_memory
 
 # An automatic batch holds at most this many floats of activations: 256 MB.
 BATCH_FLOATS = 2**26
@@ -24,36 +26,38 @@ def can_keep(panel: Panel, device: torch.device) -> bool:
     return not panel.is_on_disk and 4 * panel.n_values <= room
 
 
-def training_steps(network: Network, panel: Panel, batch_size: int) -> int:
+def training_steps(backbone: Backbone, panel: Panel, batch_size: int) -> int:
     """Return the most padded steps in a batch. Batches of the longer cases are split to fit."""
     longest, mean = int(panel.lengths.max()), math.ceil(panel.lengths.mean())
-    affordable = max(batch_size * mean, mean * (BATCH_FLOATS // network.activations(mean)), longest)
+    affordable = max(
+        batch_size * mean, mean * (BATCH_FLOATS // backbone.activations(mean)), longest
+    )
     return min(affordable, min(batch_size, len(panel)) * longest)
 
 
-def prediction_steps(network: Network, panel: Panel, device: torch.device) -> int:
+def prediction_steps(parts: Iterable[Backbone | Views], panel: Panel, device: torch.device) -> int:
     """Return the most padded steps in a batch. Small ones stay in a processor's cache."""
     mean = math.ceil(panel.lengths.mean())
     floats = BATCH_FLOATS // 4 if device.type == "cpu" else BATCH_FLOATS
-    return mean * max(1, floats // network.activations(mean))
+    return mean * max(1, floats // max(part.activations(mean) for part in parts))
 
 
 def check_size(
-    network: Network, panel: Panel, device: torch.device, batch_size: int | None
+    backbone: Backbone, panel: Panel, device: torch.device, batch_size: int | None
 ) -> None:
     """Raise if training, or predicting if `batch_size` is None, is out of reach."""
     longest = int(panel.lengths.max())
-    attended = network.widest_attention(longest)
+    attended = backbone.widest_attention(longest)
     if attended > MAX_ATTENDED:
         raise ValueError(
             f"Case {panel.lengths.argmax()} has {longest:,} steps, which puts {attended:,} tokens "
             f"under full attention; the limit is {MAX_ATTENDED:,}. Cut it into windows, or fit on "
             "series this long with embedding='auto' (KronTime: stride='auto', levels='auto')."
         )
-    floats = network.activations(longest)
+    floats = backbone.activations(longest)
     if batch_size is not None:
-        floats *= training_steps(network, panel, batch_size) // longest
-        floats += 4 * sum(p.numel() for p in network.parameters())  # With gradients and moments.
+        floats *= training_steps(backbone, panel, batch_size) // longest
+        floats += 4 * sum(p.numel() for p in backbone.parameters())  # With gradients and moments.
     if floats > BATCH_FLOATS and 4 * floats > (free := free_memory(device)):
         raise MemoryError(
             f"These settings need about {4 * floats / 1e9:,.1f} GB for cases of "

@@ -17,7 +17,7 @@ def benchmark(*arguments):
 
 
 def test_accuracy_experiments_run_resume_and_reach_the_docs(tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "docs" / "results.md", tmp_path)
+    shutil.copy(Path(__file__).parents[2] / "docs" / "results.md", tmp_path)
     before = (tmp_path / "results.md").read_text()
     for _ in range(2):
         benchmark("accuracy", *accuracy.EXPERIMENTS, "--tiny", "--results", tmp_path)

@@ -1,0 +1,39 @@
+"""The settings of a fit, with every "auto" resolved. `gtnkron.auto` has the rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingConfig:
+    """The estimators' docstrings explain the fields. A default stands for a missing parameter."""
+
+    optimizer: str
+    learning_rate: float
+    lr_schedule: str
+    weight_decay: float
+    batch_size: int
+    max_epochs: int
+    augment: bool | str
+    scale: bool | str
+    n_estimators: int
+    warm_start: bool
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    checkpoint: str
+    precision: str
+    pretrained: bool = False
+    label_smoothing: float = 0.0
+    tower_loss: float = 0.0
+    class_weight: Mapping[Any, float] | str | None = None
+    augment_strengths: Mapping[str, float] = field(default_factory=dict)
+
+
+def pick(kind: type[Config], params: Mapping[str, Any], **resolved: Any) -> Config:
+    """Return a config from the parameters that are its fields, with some of them `resolved`."""
+    names = {f.name for f in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: params[name] for name in names & params.keys()} | resolved)

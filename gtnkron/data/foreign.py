@@ -1,0 +1,111 @@
+"""Read other libraries' containers through their own interfaces, without importing them."""
+
+import re
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+TIME_NAME = re.compile(r"time|step|date|second|minute|hour|tick|frame|^(t|ts|ms|s|day)$", re.I)
+CHANNEL_NAME = re.compile(r"chan|^ch|variable|feature|sensor|axis|lead|electrode|band", re.I)
+
+
+class Cube(NamedTuple):
+    """A (cases, channels, time) array with its channels' names and its times, where it has any."""
+
+    values: Any
+    channels: pd.Index | None
+    times: pd.Index | None
+
+
+class Stored:
+    """An h5py, zarr or Dask array, of which numpy's indexing reads only what it selects."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.dtype = array, np.dtype(array.dtype)
+        self.shape, self.ndim = tuple(array.shape), len(array.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        rows, *rest = key if isinstance(key, tuple) else (key,)
+        if not isinstance(rows, np.ndarray):
+            return np.asarray(self.array[key])
+        wanted, order = np.unique(rows, return_inverse=True)  # h5py takes only rising rows.
+        whole = wanted[-1] - wanted[0] + 1 == len(wanted)
+        chosen = slice(int(wanted[0]), int(wanted[-1]) + 1) if whole else wanted
+        return np.asarray(self.array[(chosen, *rest)])[order]
+
+
+class OneChannel(Stored):
+    """Such an array without an axis for its one channel."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self.shape, self.ndim = (*self.shape[:-1], 1, self.shape[-1]), self.ndim + 1
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        *rows, _, steps = key
+        return super().__getitem__((*rows, steps))[..., None, :]
+
+
+def is_stored(X: Any) -> bool:
+    return hasattr(X, "chunks") and hasattr(X, "dtype") and not is_xarray(X)
+
+
+def is_xarray(X: Any) -> bool:
+    return (
+        not isinstance(X, pd.DataFrame | pd.Series) and hasattr(X, "dims") and hasattr(X, "coords")
+    )
+
+
+def familiar(X: Any) -> Any:
+    """Return X as a pandas frame, an array or a `Cube`, if it is a table or an xarray."""
+    if isinstance(X, np.ndarray | pd.DataFrame | list | tuple):
+        return X
+    if not is_xarray(X):
+        return _from_table(X)
+    X = _in_our_order(X, ("case", "channel", "time"))
+    return Cube(X.data, *(X.indexes.get(dim) for dim in X.dims[1:])) if X.ndim == 3 else X.data
+
+
+def familiar_case(case: Any) -> Any:
+    """Return one case as a pandas frame with a row a step, if it is a table or an xarray."""
+    if isinstance(case, np.ndarray | pd.DataFrame | pd.Series | list | tuple):
+        return case
+    if is_xarray(case):
+        case = _in_our_order(case, ("channel", "time"))
+        return case.T.to_pandas() if case.indexes else case.data
+    frame = _from_table(case)
+    if isinstance(frame, pd.DataFrame):  # A table without an index keeps its times in a column.
+        clocks = [name for name, dtype in frame.dtypes.items() if dtype.kind in "Mm"]
+        return frame.set_index(clocks[0]) if len(clocks) == 1 else frame
+    return frame
+
+
+def _from_table(X: Any) -> Any:
+    table = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(table, nw.DataFrame):
+        return X
+    return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
+
+
+def _in_our_order(array: Any, roles: tuple[str, ...]) -> Any:
+    """Move the dimensions whose role is clear to their places. The others keep their order."""
+    array = array.to_dataarray("channel") if hasattr(array, "data_vars") else array
+    roles = roles if array.ndim == len(roles) else ("case", "time")
+    if array.ndim != len(roles):
+        return array
+
+    def find(pattern: re.Pattern[str], kinds: str, among: list[Any]) -> Any:
+        named = [dim for dim in among if pattern.search(str(dim))]
+        typed = [dim for dim in among if dim in array.indexes and array[dim].dtype.kind in kinds]
+        return next((found[0] for found in (named, typed) if len(found) == 1), None)
+
+    rest, places = list(array.dims), {}
+    for role, pattern, kinds in (("time", TIME_NAME, "Mm"), ("channel", CHANNEL_NAME, "")):
+        if role in roles and (dim := find(pattern, kinds, rest)) is not None:
+            places[role] = rest.pop(rest.index(dim))
+    return array.transpose(*(places[role] if role in places else rest.pop(0) for role in roles))

@@ -1,0 +1,137 @@
+"""Read the cases out of pandas frames: channels by their names, and steps by their times."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .foreign import TIME_NAME
+from .numbers import as_numbers, frame_values
+from .timeline import Clock, Times, place_rows, read_times, spread_rows
+
+Names = tuple[str, ...] | None
+
+
+class Read(NamedTuple):
+    """The fields of a `Panel` that depend on the form of X."""
+
+    cases: Any
+    channel_names: Names = None
+    clock: Clock | None = None
+    steps: list[np.ndarray | None] | None = None
+
+
+def on_grid(rows: list[Any], times: list[Times | None], names: Names, clock: Clock | None) -> Read:
+    """Return cases of shape (channels, time), from their (channels, rows) and the rows' times."""
+    steps, clock = place_rows(times, clock)
+    return Read(list(map(spread_rows, rows, steps)), names, clock, steps)
+
+
+def is_nested(X: pd.DataFrame) -> bool:
+    return X.size > 0 and any(
+        isinstance(cell, pd.Series | np.ndarray | list) for cell in X.iloc[0, :99]
+    )
+
+
+def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
+    names = choose_names(X.columns, order)
+    places = positions(X.columns, names, "X")
+    cells = X.to_numpy() if places is None else X.to_numpy()[:, places]
+    times = [
+        read_times(cell.index, "a cell of X") if isinstance(cell, pd.Series) else None
+        for cell in cells.flat
+    ]
+    steps, clock = place_rows(times, clock, np.arange(len(X)).repeat(cells.shape[1]).tolist())
+    cases, cell_steps = [], iter(steps)
+    for i, row in enumerate(cells):
+        channels = [cell.values if isinstance(cell, pd.Series) else cell for cell in row]
+        channels = [
+            channel
+            if (at := next(cell_steps)) is None
+            else spread_rows(as_numbers(channel, "X"), at)
+            for channel in channels
+        ]
+        shapes = [np.shape(channel) for channel in channels]
+        if () in shapes:  # A bare NaN stands for a channel that was not recorded.
+            channels = [
+                np.full(max(shapes), np.nan) if not shape and pd.isna(channel) else channel
+                for channel, shape in zip(channels, shapes, strict=True)
+            ]
+            shapes = [np.shape(channel) for channel in channels]
+        if len(set(shapes)) > 1:
+            raise ValueError(
+                f"The channels of case {i} have different lengths, "
+                f"{[np.size(channel) for channel in channels]}. Resample them to one rate, "
+                "or mark the missing steps with NaN."
+            )
+        cases.append(as_numbers(channels, f"Case {i}"))
+    return Read(cases, names, clock)
+
+
+def from_multiindex(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
+    """Cases come in order of first appearance, and each case's rows in order of time."""
+    check_levels(X)
+    names = choose_names(X.columns, order)
+    places = positions(X.columns, names, "X")
+    values = frame_values(X, "X").T
+    values = values if places is None else values[places]
+    case, level, moment = pd.factorize(X.index.codes[0])[0], X.index.levels[1], X.index.codes[1]
+    key = case * len(level) + level.argsort().argsort()[moment]
+    if (np.diff(key) <= 0).any():
+        by_time = np.argsort(key, kind="stable")
+        if len(repeats := by_time[1:][np.diff(key[by_time]) == 0]):
+            raise ValueError(
+                f"X has two rows for (case, time) {X.index[repeats[0]]}. Keep one of them."
+            )
+        values, moment = values[:, by_time], moment[by_time]
+    spans = [slice(*ends) for ends in pairwise([0, *np.bincount(case).cumsum().tolist()])]
+    known = read_times(level, "X")
+    times = [known and Times(known.unit, known.values[moment[span]]) for span in spans]
+    return on_grid([values[:, span] for span in spans], times, names, clock)
+
+
+def check_levels(X: pd.DataFrame) -> None:
+    if X.index.nlevels != 2 or X.empty:
+        raise ValueError(
+            "A MultiIndex frame needs rows, and two index levels, (case, time); "
+            f"X has {len(X)} rows and {X.index.nlevels} levels."
+        )
+    if min(codes.min() for codes in X.index.codes) < 0:
+        raise ValueError("The index of X has a missing case or time. Drop or fill those rows.")
+    first, second = X.index.levels
+    named = [bool(TIME_NAME.search(str(level.name))) for level in (first, second)]
+    dated = [
+        level.dtype.kind in "Mm" or isinstance(level, pd.PeriodIndex) for level in (first, second)
+    ]
+    if (dated[0] or named[0]) and not (dated[1] or named[1] or second.dtype.kind == "f"):
+        raise ValueError(
+            "The index of X seems to be (time, case), and must be (case, time). Swap the levels "
+            "with X.swaplevel() or, if the first does name the cases, call the second 'time'."
+        )
+    if pd.api.types.is_string_dtype(second):
+        raise ValueError(
+            f"The time level of X holds text, such as {second[0]!r}, whose order is ambiguous. "
+            "Convert it with pd.to_datetime or pd.to_numeric."
+        )
+
+
+def choose_names(columns: pd.Index, order: Names) -> Names:
+    return order or tuple(str(column) for column in columns)
+
+
+def positions(columns: pd.Index, names: Names, owner: str) -> list[int] | None:
+    """Return where each of `names` stands in `columns`, or None if they are in order already."""
+    found = [str(column) for column in columns]
+    if len(set(found)) < len(found):
+        raise ValueError(f"{owner} has repeated column names, {found}. Give each channel its own.")
+    if names is None or found == list(names):
+        return None
+    if set(found) != set(names):
+        raise ValueError(
+            f"{owner} has other channels than expected. "
+            f"Missing: {[name for name in names if name not in found]}. "
+            f"Unexpected: {[name for name in found if name not in names]}. "
+            "Rename or drop columns; fill a channel that was not recorded with NaN."
+        )
+    return [found.index(name) for name in names]

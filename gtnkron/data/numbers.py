@@ -1,0 +1,43 @@
+"""Get real numbers out of arrays and frames, or say what is in the way."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+
+def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
+    values = frame.values
+    if values.dtype.kind in "fiub":
+        return values
+    for name, column in frame.items():
+        kind = pd.api.types.infer_dtype(column.dropna())
+        if kind not in ("floating", "integer", "mixed-integer-float", "boolean", "empty"):
+            raise ValueError(
+                f"{owner} has a column {name!r} of {kind} values, but channels hold real numbers. "
+                "Drop it, move it to the index, or convert it with pd.to_numeric."
+            )
+    return frame.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+
+
+def as_numbers(values: Any, owner: str) -> np.ndarray:
+    """Return a real array, as a view where there is one."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = values.float() if values.dtype == torch.bfloat16 else values
+    elif isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    elif isinstance(values, list | tuple) and np.ma.MaskedArray in map(type, values):
+        values = [as_numbers(part, owner) for part in values]
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "O":
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
+    except ValueError as error:
+        raise ValueError(f"{owner} is not a rectangular array of numbers: {error}") from error
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the two parts as two channels.")
+    if array.dtype.kind not in "fiub":
+        raise ValueError(f"{owner} holds {array.dtype} values, not numbers. Convert it to float.")
+    return array

@@ -1,0 +1,171 @@
+"""Recordings with a label for each row, and their tables of segments.
+
+A segment runs from its start up to, and without, its stop. Both are values of the recording's
+index if that tells the time or counts upwards, and otherwise positions.
+"""
+
+from collections.abc import Iterator, ValuesView
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .foreign import Cube, familiar, familiar_case
+from .frames import check_levels, is_nested
+from .labels import as_labels, check_present
+from .timeline import read_times
+
+COLUMNS = ["start", "stop", "label"]
+
+
+def is_long(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame | pd.Series) and isinstance(X.index, pd.MultiIndex)
+
+
+def as_recordings(X: Any) -> Any:
+    """Return X as an array, or as a list with one item for each recording."""
+    X = familiar(X)
+    if isinstance(X, Cube):
+        return [pd.DataFrame(np.asarray(case).T, X.times, X.channels) for case in X.values]
+    if is_long(X):
+        check_levels(X)
+        return _split(X)
+    if isinstance(X, pd.DataFrame) and is_nested(X):
+        return [pd.DataFrame(dict(row)) for _, row in X.iterrows()]
+    if isinstance(X, pd.DataFrame):
+        raise ValueError(
+            "X is one table. If it is one recording, pass [X], and [y] for its labels."
+        )
+    listed = isinstance(X, list | tuple | Iterator | ValuesView | pd.Series)
+    return [familiar_case(case) for case in X] if listed else X
+
+
+def _split(long: Any) -> list[Any]:
+    parts = (part.droplevel(0) for _, part in long.groupby(level=0, sort=False))
+    # The second level orders the rows even if it has no name.
+    return [part.rename_axis(part.index.name or "time") for part in parts]
+
+
+def row_indexes(recordings: Any) -> list[pd.Index]:
+    if not isinstance(recordings, list):
+        return [pd.RangeIndex(recordings.shape[-1])] * recordings.shape[0]
+    return [
+        item.index if has_index(item) else pd.RangeIndex(np.shape(item)[-1]) for item in recordings
+    ]
+
+
+def has_index(recording: Any) -> bool:
+    return isinstance(recording, pd.DataFrame | pd.Series)
+
+
+def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
+    """Return each recording's labels in the order of its rows, with NaN or None for unlabelled."""
+    check_present(y, name)
+    if is_long(X) and (is_long(y) or (np.ndim(y) == 1 if has_index(y) else _is_flat(y))):
+        aligned = _by_row(y.squeeze(axis=1) if isinstance(y, pd.DataFrame) else y, X.index, name)
+        y = [part.to_numpy() for part in _split(pd.Series(aligned, X.index))]
+    elif isinstance(y, pd.DataFrame) or _is_flat(y):
+        raise ValueError(
+            f"{name} must hold one item for each recording: a label for each of its steps, or a "
+            f"table of {COLUMNS}. For one recording, pass [X] and [{name}]."
+        )
+    indexes, items = row_indexes(recordings), list(y)
+    if len(items) != len(indexes):
+        raise ValueError(f"X has {len(indexes)} recordings but {name} has {len(items)}.")
+    return [
+        (_from_table if _is_table(item) else _by_row)(item, index, f"{name}[{i}]")
+        for i, (item, index) in enumerate(zip(items, indexes, strict=True))
+    ]
+
+
+def _is_flat(y: Any) -> bool:
+    return pd.api.types.is_scalar(next(iter(y), None))
+
+
+def _is_table(item: Any) -> bool:
+    if isinstance(item, pd.DataFrame):
+        return item.shape[1] != 1
+    return len(item) == 0 or isinstance(next(iter(item)), list | tuple | np.ndarray)
+
+
+def _by_row(item: Any, index: pd.Index, name: str) -> np.ndarray:
+    """A Series with an index of its own is matched by that, and anything else by position."""
+    item = item.iloc[:, 0] if isinstance(item, pd.DataFrame) else item
+    indexed = isinstance(item, pd.Series) and not any(map(_is_default, (item.index, index)))
+    if indexed and not item.index.equals(index):
+        if not (item.index.is_unique and item.index.isin(index).any()):
+            raise ValueError(
+                f"The index of {name} does not match its recording's. Give both the same times, "
+                "or pass an array to match by position."
+            )
+        item = item.astype(object).reindex(index)
+    labels = as_labels(
+        item.astype(object) if isinstance(item, pd.Series) and item.hasnans else item
+    )
+    if labels.shape != (len(index),):
+        raise ValueError(
+            f"{name} has shape {labels.shape}, but its recording has {len(index):,} steps. Give "
+            "each step a label, or None."
+        )
+    return labels
+
+
+def _is_default(index: pd.Index) -> bool:
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+
+
+def _from_table(item: Any, index: pd.Index, name: str) -> np.ndarray:
+    table = pd.DataFrame(item) if len(item) else pd.DataFrame(columns=COLUMNS)
+    if list(table.columns) == [0, 1, 2]:
+        table.columns = COLUMNS
+    if not set(COLUMNS) <= set(table.columns):
+        raise ValueError(f"{name} needs the columns {COLUMNS}; got {list(table.columns)}.")
+    order, times = timeline(index)
+    labels = np.full(len(index), None, object)
+    for start, stop, label in table[COLUMNS].itertuples(index=False):
+        where = f"The segment ({start!r}, {stop!r}, {label!r}) of {name}"
+        try:
+            empty = not start < stop or start > times[-1] or stop <= times[0]
+            rows = order[times.searchsorted(start) : times.searchsorted(stop)]
+        except TypeError as error:
+            raise ValueError(f"{where} is not in the recording's times, {times.dtype}.") from error
+        if empty:
+            raise ValueError(
+                f"{where} is empty, or lies outside its recording, {times[0]} to {times[-1]}."
+            )
+        if (pd.notna(labels[rows]) & (labels[rows] != label)).any():
+            raise ValueError(f"{where} overlaps another. A segment ends just before its stop.")
+        labels[rows] = label
+    return labels
+
+
+def timeline(index: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Return the rows in order of time, and their times."""
+    counts_up = index.dtype.kind in "iu" and index.is_monotonic_increasing
+    if not counts_up and read_times(index, "a recording") is None:
+        index = pd.RangeIndex(len(index))
+    order = np.arange(len(index)) if index.is_monotonic_increasing else index.argsort(kind="stable")
+    return order, index[order]
+
+
+def runs(codes: np.ndarray) -> np.ndarray:
+    """Return where each run of equal values starts, and then the end of the last."""
+    return np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
+
+
+def segments(index: pd.Index, probabilities: np.ndarray, classes: np.ndarray) -> pd.DataFrame:
+    """Return a row for each run of one most probable class."""
+    order, times = timeline(index)
+    codes, confidence = probabilities.argmax(1)[order], probabilities.max(1)[order]
+    edges = runs(codes)
+    starts = times[edges[:-1]]
+    step = np.sort(times[1:1000] - times[: min(len(times), 1000) - 1])
+    end = times[-1:] + step[len(step) // 2] if len(step) else times[-1:]
+    return pd.DataFrame(
+        {
+            "start": starts,
+            "stop": starts[1:].append(end),
+            "label": classes[codes[edges[:-1]]],
+            "confidence": np.add.reduceat(confidence, edges[:-1], dtype=float) / np.diff(edges),
+        }
+    )

@@ -1,0 +1,186 @@
+"""Tell a sensor's faults from data, by what each channel looked like in training.
+
+Whatever lies far outside that becomes missing: single values, a whole channel, or the whole case.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..nn.layers import real_tokens
+from .panel import Panel
+
+# A limit lies this many times beyond the training cases, and further where their tail is heavy.
+MARGIN = 4
+# A few training cases that lie this many times beyond the rest of their class are faults too.
+GAP, FEW = 30, 0.05
+# A channel is lost once this share of its values is out of range.
+OUT_OF_RANGE = 0.2
+# It is stuck once its share of repeated values has gone this far from the training's largest to 1.
+STUCK = 0.4
+# Fewer faulty or repeated values than this prove nothing about a channel.
+EVIDENCE = 4
+
+
+class Screened(NamedTuple):
+    x: Tensor
+    lengths: Tensor | None
+    """None if nothing is padded."""
+    seen: Tensor | None
+    """(batch, time): the steps with a usable value in some channel. None if nothing is missing."""
+
+
+class Extent(NamedTuple):
+    """What the values of each channel of each case look like, each (batch, channels, 1)."""
+
+    low: Tensor
+    high: Tensor
+    repeats: Tensor
+    n_values: Tensor
+
+
+def _measure(x: Tensor, counted: Tensor | None) -> Extent:
+    repeated = x[..., 1:] == x[..., :-1]
+    if counted is None:
+        low, high, n_values = x, x, torch.tensor(x.shape[2])
+    else:
+        low, high = torch.where(counted, x, math.inf), torch.where(counted, x, -math.inf)
+        repeated, n_values = repeated & counted[..., 1:], _count(counted)
+    return Extent(low.amin(2, True), high.amax(2, True), _count(repeated), n_values)
+
+
+def _count(flags: Tensor) -> Tensor:
+    return flags.sum(2, keepdim=True, dtype=torch.int32)
+
+
+class Screen(nn.Module):
+    """Each channel's limits, in the data's own units. With `any_units`, it has none on size."""
+
+    low: Tensor
+    high: Tensor
+    """The range of real values."""
+    faintest: Tensor
+    """The least that a working channel moves in a case of `length` steps."""
+    repeats: Tensor
+    """The largest share of its values that may equal the one before."""
+    watched: Tensor
+    """Whether the channel varied in training at all."""
+    length: Tensor
+    ends_in_zeros: Tensor
+    """Whether a training case did. If none did, zeros at the end are padding."""
+
+    def __init__(self, n_channels: int, any_units: bool) -> None:
+        super().__init__()
+        self.any_units = any_units
+        nothing = {"low": math.inf, "high": -math.inf, "faintest": math.inf, "repeats": 0.0}
+        for name, value in nothing.items():
+            self.register_buffer(name, torch.full((n_channels, 1), value, dtype=torch.float64))
+        self.register_buffer("watched", torch.zeros(n_channels, 1, dtype=torch.bool))
+        self.register_buffer("length", torch.ones((), dtype=torch.int64))
+        self.register_buffer("ends_in_zeros", torch.zeros((), dtype=torch.bool))
+
+    def learn(self, panel: Panel, strata: np.ndarray) -> None:
+        """Widen the limits to hold these cases. Each stratum may be as extreme as it likes."""
+        chunks, parts = list(panel.chunks()), []
+        for indices in chunks:
+            x, lengths = _read(panel, indices)
+            counted = _inside(x, lengths)
+            if panel.has_gaps:
+                counted = ~x.isnan() if counted is None else ~x.isnan() & counted
+            parts.append(torch.cat(torch.broadcast_tensors(*_measure(x, counted)), 2).double())
+            self.ends_in_zeros |= _ends_in_zeros(x, lengths)
+        low, high, repeats, n_values = torch.cat(parts).unbind(2)
+        members = torch.from_numpy(strata[np.concatenate(chunks)])
+        center = ((low + high) / 2).nanmedian(0).values.nan_to_num()
+        reach = _limit(torch.maximum(high - center, center - low).log(), members).exp()
+        faintest = (-_limit(-(high - low).log(), members)).exp().nan_to_num(posinf=0)
+        share = (repeats / (n_values - 1).clamp(min=1)).amax(0)
+
+        self.watched |= (reach > 0)[:, None]
+        if self.any_units:
+            reach, faintest = reach + math.inf, 0 * faintest
+        self.low = self.low.minimum((center - reach)[:, None])
+        self.high = self.high.maximum((center + reach)[:, None])
+        self.faintest = self.faintest.minimum(faintest[:, None])
+        self.repeats = self.repeats.maximum((share + STUCK * (1 - share))[:, None])
+        self.length = self.length.clamp(min=int(np.median(panel.lengths)))
+
+    def load(self, panel: Panel, indices: np.ndarray) -> Screened:
+        """Read some cases, and screen them if a quick look finds anything amiss."""
+        x, lengths = _read(panel, indices)
+        if panel.has_gaps or self._suspects(x, lengths):
+            return self(x, torch.from_numpy(panel.lengths[indices]))
+        return Screened(x, lengths, None)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Screened:
+        """Put NaN in place of faults, and take the steps at the end that hold nothing off."""
+        counts = torch.arange(1, x.shape[2] + 1)
+        held = ~x.isnan() & (counts <= lengths[:, None, None])
+        good = held & (x >= self.low.to(x.dtype)) & (x <= self.high.to(x.dtype))
+        filled = (good & ((x != 0) | self.ends_in_zeros)).any(1)
+        lengths = (counts * filled).amax(1)
+        inside = counts <= lengths[:, None, None]
+        good, n_faults = good & inside, _count(held & ~good & inside)
+
+        extent = _measure(x, good)
+        too_strong = (n_faults >= EVIDENCE) & (n_faults > OUT_OF_RANGE * lengths[:, None, None])
+        off_scale = (too_strong | self._is_faint(extent)) & self.watched
+        # If most channels are in other units, the rest are too.
+        other_units = 2 * off_scale.sum(1, keepdim=True) > self.watched.sum()
+        good = good & ~(off_scale | other_units | self._is_stuck(extent))
+        seen = (good & self.watched).any(1) | (inside[:, 0] & ~self.watched.any())
+        return Screened(torch.where(good, x, math.nan), lengths.clamp(min=1), seen)
+
+    def _suspects(self, x: Tensor, lengths: Tensor | None) -> bool:
+        extent = _measure(x, _inside(x, lengths))
+        beyond = (extent.low < self.low) | (extent.high > self.high)
+        faulty = (beyond | self._is_faint(extent) | self._is_stuck(extent)).any()
+        return bool(faulty or (not self.ends_in_zeros and _ends_in_zeros(x, lengths)))
+
+    def _is_faint(self, extent: Extent) -> Tensor:
+        """A short stretch of a slow signal moves little, so less is asked of it."""
+        movement, share = extent.high - extent.low, extent.n_values / self.length
+        return (movement > 0) & (movement < self.faintest * share.clamp(max=1) ** 2)
+
+    def _is_stuck(self, extent: Extent) -> Tensor:
+        allowed = self.repeats * (extent.n_values - 1)
+        return (extent.repeats >= EVIDENCE) & (extent.repeats > allowed)
+
+
+def _limit(logs: Tensor, strata: Tensor) -> Tensor:
+    """From (cases, channels) sizes on a log scale, return each channel's upper limit."""
+    logs = torch.where(logs.isfinite(), logs, -math.inf)
+    tops = []
+    for stratum in strata.unique():
+        own = logs[strata == stratum]
+        top = own.topk(min(len(own), 1 + math.ceil(FEW * len(own))), 0).values
+        past_gap = (top[:-1] - top[1:] > math.log(GAP)) & top[1:].isfinite()
+        tops.append(torch.cat([top[:1], torch.where(past_gap, top[1:], math.inf)]).amin(0))
+    largest = torch.stack(tops).amax(0)
+    finite = torch.where(logs.isfinite(), logs, math.nan).numpy()
+    tail = largest - torch.from_numpy(_upper_tenth(finite))
+    return largest + tail.nan_to_num(0).clamp(min=0) + math.log(MARGIN)
+
+
+def _upper_tenth(values: np.ndarray) -> np.ndarray:
+    """Return each column's 90th percentile, without its NaN."""
+    ranks = 0.9 * (np.count_nonzero(~np.isnan(values), 0) - 1).clip(min=0)
+    return np.sort(values, 0)[ranks.astype(int), np.arange(values.shape[1])]
+
+
+def _read(panel: Panel, indices: np.ndarray) -> tuple[Tensor, Tensor | None]:
+    x, lengths = torch.from_numpy(panel.read(indices)), panel.lengths[indices]
+    return x, torch.from_numpy(lengths) if lengths.min() < x.shape[2] else None
+
+
+def _inside(x: Tensor, lengths: Tensor | None) -> Tensor | None:
+    real = real_tokens(lengths, x.shape[2])
+    return None if real is None else real[:, None]
+
+
+def _ends_in_zeros(x: Tensor, lengths: Tensor | None) -> Tensor:
+    last = x[..., -1] if lengths is None else x[torch.arange(len(x)), :, lengths - 1]
+    return ((last.nan_to_num() == 0).all(1) & (last == 0).any(1)).any()

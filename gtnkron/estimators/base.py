@@ -1,0 +1,190 @@
+"""The parameters and the training path of every estimator that has targets. It knows no task."""
+
+import time
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import fitting
+from ..data.labelled import Labelled
+from ..data.labels import check_order
+from ..data.panel import Panel
+from ..data.schema import Schema
+from ..model import Model
+from ..nn.backbone import BackboneConfig
+from ..parameters import COUNT, check_params
+from ..record import Record, summary
+from ..saving import format, onnx
+from ..saving.files import StrPath
+from ..tasks import Task
+from ..training.devices import ordinary_torch, resolve_device
+from ..training.net import Net
+from .reading import SeriesEstimator, seeds_from
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NeuralEstimator(SeriesEstimator):
+    d_model: int = 64
+    n_heads: int = 4
+    n_layers: int = 1
+    d_ff: int = 128
+    dropout: float = 0.1
+    embedding: str = "auto"
+    norm: str = "pre"
+    optimizer: str = "muon"
+    learning_rate: float = 3e-3
+    lr_schedule: str = "cosine"
+    weight_decay: float = 0.3
+    batch_size: int | Literal["auto"] = "auto"
+    max_epochs: int | Literal["auto"] = "auto"
+    augment: bool | str = True
+    scale: bool | Literal["case"] = True
+    n_estimators: int = 1
+    warm_start: bool = False
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 10
+    checkpoint: str = "auto"
+    device: str | torch.device = "cpu"
+    precision: str = "fp32"
+    callbacks: Sequence[Any] | None = None
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 0
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train on series and their targets. If it fails or is interrupted, nothing is changed.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            (cases, channels, time); (cases, time) for one channel; a list of (channels, time)
+            arrays or of DataFrames with a column a channel; or an sktime panel. NaN is missing.
+        y : array-like
+            Each case's target, as the class describes.
+        sample_weight : array-like of shape (cases,), optional
+            Each case's weight in the loss. Cases of weight zero are left out.
+        groups : array-like of shape (cases,), optional
+            Subjects, say. Whatever is held out to tune or calibrate the model is whole groups.
+        X_val, y_val : optional
+            Validation data. It is scored after each epoch, and calibrates the model at the end.
+
+        Returns
+        -------
+        self
+        """
+        began, params = time.perf_counter(), self.get_params(deep=False)
+        check_params(params)
+        device, seeds = resolve_device(self.device), seeds_from(self.random_state)
+
+        def label(schema: Schema, task: Task, panel: Panel) -> tuple[Labelled, Labelled | None]:
+            """Return the training cases, and any validation cases."""
+            class_weight = params.get("class_weight")
+            data = task.label(panel, y, "y", sample_weight, class_weight, groups)
+            if X_val is not None or y_val is not None:
+                check_order(X_val, y_val=y_val)
+                others = schema.read(X_val, type(self).__name__)
+                return data, task.label(others, y_val, "y_val", None, class_weight, None)
+            if self.early_stopping or self.checkpoint == "valid_loss":
+                return data.split(self.validation_fraction, seeds)
+            return data, None
+
+        check_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        with ordinary_torch(device):
+            if self.warm_start and self.__sklearn_is_fitted__():
+                data, valid = label(self._record.schema, self._task, self._read(X))
+                start = fitting.resume(params, self._record, data, device, seeds)
+            else:
+                schema, panel = Schema.learn(X)
+                task = self._find_task(panel, y, sample_weight)
+                data, valid = label(schema, task, panel)
+                backbone = self._design(params, data.panel, task)
+                start = fitting.begin(params, schema, task, backbone, data, device, seeds)
+            self._adopt(fitting.finish(start, data, valid, began))
+        return self
+
+    def to_onnx(self, path: StrPath, max_length: int | None = None) -> None:
+        """Export the whole model as one ONNX graph. Needs the extra ``onnx``.
+
+        The graph maps ``series`` of shape (batch, channels, max_length), padded on the right with
+        anything, and int64 ``lengths`` of shape (batch,), to ``probabilities`` or, for a
+        regressor, ``predictions``.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write or replace.
+        max_length : int, optional
+            The size of the time axis. By default, the length of the longest training case.
+        """
+        self.check_is_fitted()
+        size = self._record.backbone.length if max_length is None else max_length
+        if not COUNT.holds(size):
+            raise ValueError(f"max_length must be {COUNT.wanted}; got {size!r}.")
+        task, model = self._task, deepcopy(self._record.model).place(torch.device("cpu"))
+        about = task.metadata() | {"channel_names": self.channel_names_, "max_length": int(size)}
+        with ordinary_torch(model.device):
+            graph = self._whole(model).eval()
+            onnx.to_onnx(graph, model.scaler, path, int(size), task.output_name, about)
+
+    @property
+    def nets_(self) -> list[Net]:
+        self.check_is_fitted()
+        return self._record.nets
+
+    def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
+        raise NotImplementedError
+
+    def _design(self, params: Mapping[str, Any], panel: Panel, task: Task) -> BackboneConfig:
+        raise NotImplementedError
+
+    def _whole(self, model: Model) -> nn.Module:
+        """Return the module that answers for whole raw cases."""
+        return model
+
+    @property
+    def _task(self) -> Any:
+        self.check_is_fitted()
+        return self._record.model.task
+
+    def _placed_model(self) -> Model:
+        """Return the model, once it is on `device`, which may have been set since the fit."""
+        self.check_is_fitted()
+        if (device := resolve_device(self.device)) != self._record.model.device:
+            self._record = replace(self._record, model=self._record.model.place(device))
+        return self._record.model
+
+    def _adopt(self, record: Record) -> None:
+        super()._adopt(record)
+        backbone, task = asdict(record.backbone), record.model.task
+        self.architecture_ = backbone | {"n_classes": task.n_outputs}
+        shown = {*self._get_param_names(), "patch_size", "stride", "augment_strengths"}
+        settings = backbone | asdict(record.training)
+        self.resolved_params_ = {name: settings[name] for name in sorted(shown & settings.keys())}
+        self.history_ = [
+            {"member": member, **summary(epoch)}
+            for member, epochs in enumerate(record.histories)
+            for epoch in epochs
+        ]
+        self.n_iter_ = max(map(len, record.histories), default=0)
+        self.fit_time_ = round(1000 * record.fit_seconds)
+        self._is_fitted = True
+
+    def _flatten(self) -> format.Plain:
+        return format.flatten(self._record)
+
+    def _restore(self, saved: format.Plain) -> None:
+        self._adopt(format.restore(saved))

@@ -1,0 +1,197 @@
+"""The base of the estimators that give one answer for each case, and what they can show."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import inspection
+from ..data.batching import map_cases
+from ..data.outputs import shaped_like
+from ..data.panel import Panel
+from ..data.screening import Screened
+from ..model import Model
+from ..nn.backbone import Backbone
+from ..novelty import Novelty
+from ..record import Record
+from ..training import memory
+from ..training.devices import inference
+from .base import NeuralEstimator
+from .reading import report_unusable
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CaseEstimator(NeuralEstimator):
+    pooling: str = "meanmax"
+    pretrained: bool | Literal["auto"] = "auto"
+
+    if TYPE_CHECKING:  # From the architecture's mixin.
+        _paper: ClassVar[dict[str, Any]]
+        _attention_type: ClassVar[Any]
+
+    @classmethod
+    def from_paper(cls, **overrides: Any) -> Self:
+        """Return an unfitted estimator with the paper's architecture and training recipe.
+
+        Parameters
+        ----------
+        **overrides
+            Parameters to set differently.
+        """
+        plain = {"embedding": "linear", "pretrained": False, "augment": False}
+        recipe = {**plain, "label_smoothing": 0.0, "weight_decay": 0.0, **cls._paper}
+        own = {name: recipe[name] for name in cls._get_param_names() if name in recipe}
+        return cls(**own | overrides)
+
+    def predict(self, X: Any) -> Any:
+        """Return each case's prediction, in the form that y had.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes, with the same channels, of any length.
+        """
+        values = self._values(X)
+        return self._task.decode(values)
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """Return a score for each case: larger is less like the training data.
+
+        About one in twenty new cases like those in training scores above ``novelty_threshold_``.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        """
+        novelty = self._placed_model().novelty
+        if novelty is None or not novelty.counts.any():
+            raise ValueError("This model was saved before novelty existed. Fit it again.")
+        return self._map(X, lambda batch: novelty(batch.x, batch.lengths))[0].cpu().numpy()
+
+    def embed(self, X: Any) -> np.ndarray:
+        """Return the feature vectors that the network's head reads, of shape (cases, features).
+
+        An ensemble gives its members' vectors side by side. With ``max_epochs=0`` there is no
+        network, and these are the pretrained encoder's features.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        """
+        model = self._placed_model()
+        parts: list[Any] = model.networks or [model.probe]
+        return self._rows(X, lambda x, n: torch.cat([part.features(x, n) for part in parts], 1))
+
+    def embed_steps(self, X: Any, member: int = 0) -> list[inspection.StepEmbeddings]:
+        """Return each case's tokens as they enter the encoder, with the steps that each covers.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        member : int, default=0
+            Which network of an ensemble to look at.
+        """
+        backbone = self._backbone(member)
+        return self._each(self._read(X), lambda x: inspection.step_embeddings(backbone, x))
+
+    def attention_maps(self, X: Any, member: int = 0) -> list[Any]:
+        """Return each case's attention weights for every layer and head, without padding.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        member : int, default=0
+            Which network of an ensemble to look at.
+
+        Returns
+        -------
+        list of gtnkron.inspection.GTNAttention or gtnkron.inspection.KronTimeAttention
+        """
+        backbone, result = self._backbone(member), self._attention_type.of
+        return self._each(
+            self._read(X),
+            lambda x: result(inspection.attention(backbone, x), backbone.spans(x.shape[2])),
+        )
+
+    def attribute(self, X: Any, target: Any = None) -> Any:
+        """Return how much each channel and step drove the prediction, laid out like X.
+
+        These are Shapley values of 24 stretches of each channel, sampled by Captum. They add up to
+        the class's log odds, or the regressor's prediction, less that of the case with each
+        channel flat at its median. The whole model is explained. Needs the extra ``explain``.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        target : label, optional
+            The class, or the column of y, to explain. By default, each case's most probable
+            class, or a regressor's first target.
+        """
+        X = list(X) if isinstance(X, Iterator) else X
+        panel, model = self._read(X), self._placed_model()
+        position, room = self._task.locate(target), _batch_steps(model, panel)
+        cases = self._each(
+            panel, lambda x: inspection.attribution(model, x, position, max(1, room // x.shape[2]))
+        )
+        return shaped_like(X, cases, self._record.schema)
+
+    def _adopt(self, record: Record) -> None:
+        super()._adopt(record)
+        self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
+
+    def _values(self, X: Any) -> np.ndarray:
+        """Return the probabilities or the numbers."""
+        model = self._placed_model()
+        values, usable = self._map(X, model.answer)
+        report_unusable(usable.numpy(), "the average of the training targets")
+        return model.task.restore(values).cpu().numpy()
+
+    def _rows(self, X: Any, function: Callable[[Tensor, Tensor | None], Tensor]) -> np.ndarray:
+        rows, usable = self._map(X, lambda batch: function(batch.x, batch.lengths))
+        report_unusable(usable.numpy(), "the result of an empty case")
+        return rows.cpu().numpy()
+
+    def _map(self, X: Any, function: Callable[[Screened], Tensor]) -> tuple[Tensor, Tensor]:
+        panel, model = self._read(X), self._placed_model()
+        with inference(model.device):
+            return map_cases(function, panel, model.scaler, _batch_steps(model, panel))
+
+    def _each(self, panel: Panel, function: Callable[[Tensor], Any]) -> list[Any]:
+        """Apply `function` to each scaled case alone, without its padding."""
+        model, results, usable = self._placed_model(), [], []
+        _batch_steps(model, panel)
+        with inference(model.device):
+            for index in np.arange(len(panel))[:, None]:
+                x, lengths, seen = model.scaler.load(panel, index)
+                results.append(function(x if lengths is None else x[..., : int(lengths)]))
+                usable.append(seen is None or bool(seen.any()))
+        report_unusable(np.array(usable), "the result of an empty case")
+        return results
+
+    def _backbones(self) -> list[Any]:
+        if not (networks := self._placed_model().networks):
+            raise ValueError("This model has no trained network. Fit with max_epochs above 0.")
+        return [network.backbone for network in networks]
+
+    def _backbone(self, member: int) -> Backbone:
+        backbones = self._backbones()
+        if member not in range(len(backbones)):
+            raise ValueError(f"member must be 0 to {len(backbones) - 1}; got {member!r}.")
+        return backbones[member]
+
+
+def _batch_steps(model: Model, panel: Panel) -> int:
+    """Return the most padded steps in a batch, or raise if a case is out of reach."""
+    parts: list[Any] = [network.backbone for network in model.networks[:1]]
+    for backbone in parts:
+        memory.check_size(backbone, panel, model.device, None)
+    views = [model.probe.features.views] if model.probe else []
+    return memory.prediction_steps(parts + views, panel, model.device)

@@ -1,0 +1,155 @@
+"""The entries of the estimators' docstrings. Each class gets those of its own parameters."""
+
+import inspect
+import re
+from dataclasses import fields
+from typing import TypeVar
+
+PARAMETERS = """\
+pretrained : bool or "auto"
+    Whether to add the pretrained encoder, with a closed-form head, to the trained network. "auto"
+    does so for up to 2,000 cases and 5,000 series in all, of under 4,096 steps on average.
+d_model : int
+    The width of a token.
+n_heads : int
+    Attention heads in each layer.
+n_layers : int
+    Transformer blocks in each encoder. 0 leaves attention out.
+d_ff : int
+    The width of the feed-forward layers.
+dropout : float
+    Dropout on the output of each attention and feed-forward layer.
+embedding : {"auto", "conv", "spectral", "linear"}
+    How steps become tokens: convolutions for short series, spectra and waveform filters for long
+    ones, or the paper's linear map. "auto" picks one of the first two by the mean length.
+norm : {"pre", "post", "batch"}
+    The layout of a block: layer norm first, the original Transformer's (layer norm last, ReLU),
+    or PatchTST's (batch norm last).
+pooling : {"meanmax", "mean", "flatten"}
+    How tokens are summarised over time. "flatten", like ``embedding="linear"``, ties the model to
+    the longest training case, and longer cases are resampled to it.
+optimizer : {"muon", "adamw", "adagrad"}
+    "muon" orthogonalises the updates of the hidden matrices, and uses AdamW for the rest.
+    "adamw" with ``weight_decay=0`` is Adam.
+learning_rate : float
+    The highest rate of the schedule.
+lr_schedule : {"cosine", "plateau", "constant"}
+    A warm-up and a cosine decay; halving after ten epochs without a lower training loss; or none.
+weight_decay : float
+    Decoupled from the gradient: each step shrinks the weights by this times the learning rate.
+label_smoothing : float
+    The share of each target that is spread over all classes, by their frequencies.
+    Probabilities are corrected for it.
+batch_size : int or "auto"
+    The most cases in a batch. "auto" is about 32, and fewer for very large cases.
+max_epochs : int or "auto"
+    Passes over the data. "auto" gives a few hundred steps, and more for larger sets. 0 trains no
+    network, and leaves the pretrained encoder and its head to predict alone.
+augment : bool or {"warp", "shift"}
+    "warp" bends time and mixes channels; "shift" shifts, crops and rescales. True picks by length.
+    Either is weakened as far as the training data shows that it would hide a label.
+    Both also lose a channel now and then, so that the model can do without it.
+scale : bool or "case"
+    True scales each channel by statistics of the training cases. "case" makes every series its
+    own z-scores, which erases amplitude and offset.
+class_weight : dict or "balanced"
+    Each class's weight in the loss. Classes that a dict leaves out weigh 1.
+n_estimators : int
+    Independently seeded networks, whose outputs are averaged.
+warm_start : bool
+    Whether `fit` goes on from the fitted weights, with the same scaling and architecture.
+early_stopping : bool
+    Whether to stop when the validation loss no longer falls.
+validation_fraction : float
+    The share of cases held out when validation is needed and `fit` gets no ``X_val``.
+n_iter_no_change : int
+    The epochs without a lower validation loss after which early stopping stops.
+checkpoint : {"auto", "last", "train_loss", "valid_loss"}
+    Keep the last epoch's weights, or those with the lowest loss. "auto" is "valid_loss" with
+    early stopping and "last" without.
+device : str
+    "cpu", "cuda", "cuda:1", "mps", or "auto" for an accelerator if there is one.
+precision : {"fp32", "bf16", "fp16"}
+    Mixed precision for training. Prediction is always in float32.
+callbacks : list of skorch callbacks
+    Copied for each network that is trained, and not saved with the model. They switch off CUDA
+    graphs, which make small networks several times faster on a GPU.
+random_state : int or numpy.random.RandomState
+    Makes a fit repeatable on the CPU. No global random state is changed.
+verbose : int
+    1 shows a progress bar with the loss and the time left.
+towers : {"both", "step", "channel"}
+    Which towers to build.
+merge : {"gate", "concat"}
+    Whether two towers are weighed by the gate or only joined.
+mask : {None, "step", "channel", "both"}
+    The towers in which a token cannot attend to later ones.
+d_head : int
+    The width of a head. By default, ``d_model / n_heads``.
+tower_loss : float
+    The weight of an extra loss on each tower alone, so that neither idles behind the gate.
+patch_size : int or "auto"
+    The steps that the first layer reads at once. "auto" is twice the stride or, for
+    ``embedding="conv"``, one more than the stride.
+stride : int or "auto"
+    The steps from one patch to the next. "auto" is half of a given `patch_size`, or else
+    makes about 64 patches, up to 1,024 steps apart (24 patches for ``embedding="conv"``).
+channel_mixing : bool
+    Whether a patch spans all channels, or each channel is encoded alone with shared weights.
+levels : int, tuple of int or "auto"
+    The number of levels, or their sizes from coarse to fine; the first size follows the
+    length of the case. 1 is full attention. "auto" keeps levels near 32 or smaller.
+attention : {"shared", "batched"}
+    Whether a level has one attention matrix, or each of its rows has its own."""
+
+ATTRIBUTES = """\
+n_channels_ : int
+    The number of channels.
+channel_names_ : tuple of str or None
+    The channels' names, if X had any. Named channels are matched by name at prediction.
+n_features_in_ : int
+    The width of X if it was a flat table, and otherwise the number of channels.
+n_iter_ : int
+    The epochs run; for an ensemble, by its longest-trained member.
+history_ : list of dict
+    A row for each member and epoch: ``member``, ``epoch``, ``train_loss``, ``learning_rate``,
+    ``dur`` in seconds and, with validation, ``valid_loss`` and ``valid_acc`` or ``valid_r2``.
+resolved_params_ : dict
+    The parameters with every "auto" resolved, and ``augment_strengths``.
+architecture_ : dict
+    The arguments that build the network in `gtnkron.nn`.
+fit_time_ : int
+    The milliseconds that `fit` took.
+nets_ : list of skorch nets
+    One for each member, with its history. A net takes raw series, and predicts with its network
+    alone: positions in ``classes_``, or standardised targets. Its ``module_`` takes scaled series."""
+
+NOVELTY = """\
+novelty_threshold_ : float
+    The `novelty` that one in twenty held-out training cases passed."""
+
+GTN_PAPER = """\
+Liu et al., 2021. Gated Transformer Networks for Multivariate Time Series Classification."""
+
+KRONTIME_PAPER = """\
+Feng et al., 2024. Efficient High-Resolution Time Series Classification via Attention Kronecker
+Decomposition."""
+
+T = TypeVar("T", bound=type)
+
+
+def with_shared_docs(cls: T) -> T:
+    """Fill in the fields in braces. An entry in the class's own docstring takes precedence."""
+    text, entries = inspect.cleandoc(cls.__doc__ or ""), []
+    defaults = {field.name: field.default for field in fields(cls)}
+    for name, kind, meaning in re.findall(r"^(\w+) : (.*)((?:\n .*)+)", PARAMETERS, re.M):
+        if name in defaults and f"\n{name} : " not in text:
+            default = f"default={defaults[name]!r}".replace("'", '"')
+            entries.append(
+                f"{name} : {kind}, {default}{meaning}".replace("default=None", "optional")
+            )
+    parts = {"parameters": "\n".join(entries), "attributes": ATTRIBUTES, "novelty": NOVELTY}
+    for name, part in (parts | {"gtn": GTN_PAPER, "krontime": KRONTIME_PAPER}).items():
+        text = text.replace(f"{{{name}}}", part)
+    cls.__doc__ = text
+    return cls

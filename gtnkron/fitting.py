@@ -1,0 +1,160 @@
+"""From checked data to a fitted record. A fresh fit and a warm one differ only in their start."""
+
+import time
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import auto
+from .config import TrainingConfig
+from .data.augmenting import AUGMENTATIONS
+from .data.harmless import harmless_strengths
+from .data.labelled import Labelled
+from .data.scaling import Scaler
+from .data.schema import Schema
+from .model import Blend, Model
+from .nn.backbone import Backbone, BackboneConfig
+from .probe import Features, Probe
+from .record import Record, architecture_name, new_network, skeleton
+from .tasks import Task
+from .training import memory
+from .training.devices import seeded
+from .training.feeding import Criterion, serve
+from .training.run import Epochs, Observers, train
+
+
+@dataclass(frozen=True)
+class Start:
+    """A model of the fit's own, and all else that the fit goes on from."""
+
+    schema: Schema
+    backbone: BackboneConfig
+    model: Model
+    params: Mapping[str, Any]
+    seeds: np.random.Generator
+    n_fits: int = 0
+
+
+def begin(
+    params: Mapping[str, Any],
+    schema: Schema,
+    task: Task,
+    backbone: BackboneConfig,
+    data: Labelled,
+    device: torch.device,
+    seeds: np.random.Generator,
+) -> Start:
+    """Start from the scaling of these cases, with nothing learned about their targets."""
+    scaler = Scaler.learn(data.panel, data.strata, params["scale"]).place(device)
+    probe = None
+    if auto.wants_probe(params, data.panel):
+        with seeded(seeds, device):
+            probe = Probe(Features.adapted(data.panel, scaler), task.n_outputs)
+    model = Model(task, scaler, task.prior(data), probe=probe).place(device)
+    return Start(schema, backbone, model, params, seeds)
+
+
+def resume(
+    params: Mapping[str, Any],
+    record: Record,
+    data: Labelled,
+    device: torch.device,
+    seeds: np.random.Generator,
+) -> Start:
+    """Start from a copy of a fitted model, with its scaling, architecture and parts."""
+    model = deepcopy(record.model).place(device)
+    model.scaler.screen.learn(data.panel, data.strata)
+    model.scaler.warn_of_silenced(data.panel)
+    size = len(model.members) or params["n_estimators"]
+    kept = {"scale": record.training.scale, "n_estimators": size}
+    auto.wants_probe({**params, "pretrained": model.probe is not None}, data.panel)
+    # The same random_state repeats the validation split, but must not repeat the batches.
+    seeds = np.random.default_rng([int(seeds.integers(2**63)), record.n_fits])
+    return Start(record.schema, record.backbone, model, {**params, **kept}, seeds, record.n_fits)
+
+
+def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -> Record:
+    """Fit the probe, train the networks, and blend the two."""
+    model, seeds = start.model, start.seeds
+    scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
+    probe_loss = model.probe and model.probe.learn(data, scaler, task, model.prior, seeds)
+    config = auto.training_config(
+        start.params, task, data.panel, shell.backbone, start.backbone.embedding, probe_loss
+    )
+    histories: list[Epochs] = [[] for _ in model.members]
+    if config.max_epochs:
+        for part in filter(None, (data, valid)):
+            memory.check_size(shell.backbone, part.panel, model.device, config.batch_size)
+        with seeded(seeds, model.device):
+            config = replace(
+                config, augment_strengths=_strengths(model, shell.backbone, config, data)
+            )
+        histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
+
+    share = 0.0 if probe_loss is None else auto.probe_share(data.panel, probe_loss)
+    share = share if model.members else 1.0
+    model.blend = Blend((1 - share) * task.sharpness(config.label_smoothing), share)
+    model.eval()
+    if valid is not None:
+        model.blend = _calibrated(model, shell.backbone, config, valid)
+    if model.novelty:
+        model.novelty.learn(data, scaler, seeds)
+    seconds = time.perf_counter() - began
+    return Record(
+        start.schema, start.backbone, config, model, tuple(histories), start.n_fits + 1, seconds
+    )
+
+
+def _strengths(
+    model: Model, backbone: Backbone, config: TrainingConfig, data: Labelled
+) -> dict[str, float]:
+    if not isinstance(config.augment, str):
+        return {}
+    examples = model.task.examples(data)
+    classes = replace(examples, targets=examples.strata)
+    sample = serve(
+        classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
+    ).sample()
+    chosen = harmless_strengths(AUGMENTATIONS[config.augment], sample)
+    silence = {"silence": 1.0} if data.panel.n_channels > 1 else {}
+    return {change.__name__: strength for change, strength in chosen} | silence
+
+
+def _train(
+    start: Start, config: TrainingConfig, data: Labelled, valid: Labelled | None, member: int
+) -> Epochs:
+    """Train one member of the ensemble, which is made first if the model lacks it."""
+    model, params = start.model, start.params
+    with seeded(start.seeds, model.device):
+        if member == len(model.members):
+            network = new_network(start.backbone, model.task).to(model.device)
+            batches = serve(
+                data, config.batch_size, model.scaler, network.backbone, True, once=True
+            )
+            network.adapt(batch[:2] for batch in batches.sample())
+            model.members.append(network)
+        observers = Observers(params["callbacks"] or (), params["verbose"])
+        title = f"{architecture_name(start.backbone)} {member + 1}/{config.n_estimators}"
+        network = model.networks[member]
+        return train(network, model, config, start.schema, data, valid, observers, title)
+
+
+@torch.no_grad()
+def _calibrated(model: Model, backbone: Backbone, config: TrainingConfig, valid: Labelled) -> Blend:
+    """Rescale both factors of the blend, as far as the validation cases give reason to."""
+    octaves = np.arange(-8, 7) / 3
+    moves = list(product(*(octaves if part else [0] for part in (model.members, model.probe))))
+    blends = [Blend(model.blend.networks * 2**a, model.blend.probe * 2**b) for a, b in moves]
+    criterion = Criterion(model.task, model.prior, 1 / (len(valid) + 2), 0.0)
+    totals = model.prior.new_tensor([a**2 + b**2 for a, b in moves])  # A doubling costs one nat.
+    for batch in serve(valid, config.batch_size, model.scaler, backbone, once=True).batches():
+        parts = model.parts(batch.x, batch.lengths)
+        losses = [criterion(model.blended(b, *parts), batch.targets, batch.weights) for b in blends]
+        totals += len(batch.x) * torch.stack(losses)
+    best = blends[int(totals.argmin())]
+    return Blend(float(best.networks), float(best.probe))

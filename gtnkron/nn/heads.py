@@ -1,0 +1,38 @@
+"""Heads: from what a backbone gives, to the outputs of a task."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .backbone import Backbone
+from .layers import ceil_div
+from .series import hold_ends
+
+
+class CaseHead(nn.Linear):
+    """Gives (batch, outputs), from the features."""
+
+    def __init__(self, backbone: Backbone, n_outputs: int) -> None:
+        super().__init__(backbone.n_features, n_outputs)
+
+    def outputs(self, backbone: Backbone, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
+        """Return the outputs and, in training, those of each of the backbone's branches."""
+        if not self.training:
+            return [self(backbone.features(x, lengths))]
+        return [self(features) for features in backbone.branches(x, lengths)]
+
+
+class StepHead(nn.Sequential):
+    """Gives (batch, outputs, time), by drawing lines between the outputs of the tokens."""
+
+    def __init__(self, backbone: Backbone, n_outputs: int) -> None:
+        width = backbone.token_width
+        super().__init__(nn.LayerNorm(width), nn.Linear(width, n_outputs))
+
+    def outputs(self, backbone: Backbone, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
+        n_tokens = None if lengths is None else ceil_div(lengths, backbone.stride)
+        coarse = hold_ends(self(backbone.tokens(x, lengths)).mT, n_tokens)
+        fine = F.interpolate(coarse, scale_factor=float(backbone.stride), mode="linear")
+        return [fine[..., : x.shape[2]]]
+
+
+Head = CaseHead | StepHead

@@ -1,0 +1,1 @@
+"""How the shipped encoder is trained: ``python -m gtnkron.pretraining FOLDER``."""

@@ -1,0 +1,70 @@
+"""All that a fit leaves behind."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from .config import TrainingConfig
+from .data.schema import Schema
+from .model import Model
+from .nn import GTN, KronTime
+from .nn.backbone import BackboneConfig
+from .nn.gtn import GTNConfig
+from .nn.krontime import KronTimeConfig
+from .nn.network import Network
+from .tasks import Task
+from .training.net import Net
+from .training.run import Epochs, make_net
+
+# Each architecture's name in a file, its configuration and its network.
+ARCHITECTURES: dict[str, tuple[type[BackboneConfig], Any]] = {
+    "GTN": (GTNConfig, GTN),
+    "KronTime": (KronTimeConfig, KronTime),
+}
+
+
+def architecture_name(config: BackboneConfig) -> str:
+    return next(name for name, (kind, _) in ARCHITECTURES.items() if type(config) is kind)
+
+
+def new_network(config: BackboneConfig, task: Task) -> Network:
+    _, network = ARCHITECTURES[architecture_name(config)]
+    return network(n_classes=task.n_outputs, head=task.head, **asdict(config))
+
+
+def skeleton(config: BackboneConfig, task: Task) -> Network:
+    """Return a network that has shapes and no values, and so takes no memory or random numbers."""
+    with torch.device("meta"):
+        return new_network(config, task)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A fitted model. `gtnkron.saving` stores it, and the fitted attributes are read off it."""
+
+    schema: Schema
+    backbone: BackboneConfig
+    training: TrainingConfig
+    model: Model
+    histories: tuple[Epochs, ...]
+    """skorch's history of each member's last fit."""
+    n_fits: int
+    fit_seconds: float
+
+    @cached_property
+    def nets(self) -> list[Net]:
+        return [
+            make_net(network, self.model, self.training, self.schema, epochs)
+            for network, epochs in zip(self.model.networks, self.histories, strict=True)
+        ]
+
+
+def summary(epoch: dict[str, Any]) -> dict[str, float]:
+    """Return the numbers of an epoch, without its batches and flags."""
+    return {
+        key: value if isinstance(value, int) else float(value)
+        for key, value in epoch.items()
+        if isinstance(value, int | float) and not key.endswith(("_best", "_batch_count"))
+    }

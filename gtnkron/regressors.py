@@ -1,0 +1,105 @@
+"""The two architectures as regressors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+from sktime.regression.base import BaseRegressor
+
+from .data.labels import check_order
+from .data.panel import Panel
+from .estimators.architectures import GTNMixin, KronTimeMixin
+from .estimators.cases import CaseEstimator
+from .estimators.compat import SktimeMixin
+from .estimators.docstrings import with_shared_docs
+from .tasks import Regression, Task
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
+    _estimator_type = "regressor"
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, multioutput: Any = "uniform_average"
+    ) -> float:
+        """Return R², the coefficient of determination.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        multioutput : str or array-like, default="uniform_average"
+            How several targets are averaged, as in `sklearn.metrics.r2_score`.
+        """
+        check_order(X, y=y, sample_weight=sample_weight)
+        predicted = self._values(X)
+        truth = self._task.read(y, len(predicted), "y")
+        return r2_score(truth, predicted, sample_weight=sample_weight, multioutput=multioutput)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
+        return Regression.of(y, len(panel), sample_weight)
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class GTNRegressor(GTNMixin, Regressor):
+    """A Gated Transformer Network that predicts numbers from multivariate time series.
+
+    y has the shape (cases,) or (cases, targets), in any units.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+    {novelty}
+
+    References
+    ----------
+    {gtn}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gtnkron import GTNRegressor
+    >>> hertz = np.random.default_rng(0).uniform(2, 6, 80)
+    >>> X = np.sin(2 * np.pi * hertz[:, None] * np.linspace(0, 1, 100))
+    >>> model = GTNRegressor(max_epochs=10, random_state=0).fit(X[:60], hertz[:60])
+    >>> model.score(X[60:], hertz[60:]) > 0.9
+    True
+    """
+
+    _saved_as = "GTNRegressor"
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class KronTimeRegressor(KronTimeMixin, Regressor):
+    """A Transformer with Kronecker attention that predicts numbers from very long time series.
+
+    y has the shape (cases,) or (cases, targets), in any units.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+    {novelty}
+
+    References
+    ----------
+    {krontime}
+    """
+
+    _saved_as = "KronTimeRegressor"

@@ -1,0 +1,1 @@
+"""Fitted models as plain data, in safetensors files and as ONNX graphs."""

@@ -1,0 +1,108 @@
+"""A record as plain data: settings and arrays, tied to no device and to no module's path.
+
+Pickles and safetensors files both hold this. docs/saving.md describes it.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..config import TrainingConfig
+from ..data.scaling import Scaler
+from ..data.schema import Schema
+from ..model import Blend, Model
+from ..nn.views import Views, ViewsConfig
+from ..parameters import COUNT, WHOLE, check_params
+from ..probe import Features, Probe
+from ..record import ARCHITECTURES, Record, architecture_name, new_network, summary
+from ..tasks import TASKS
+
+FORMAT_VERSION = 2
+# The only tensors in which inf has a meaning: a channel that is ignored, or has no limit.
+MAY_BE_INFINITE = ("scaler.spread", "scaler.screen.low", "scaler.screen.high")
+
+
+class Plain(NamedTuple):
+    settings: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def plain(module: nn.Module, **settings: Any) -> Plain:
+    arrays = {name: t.cpu().contiguous().numpy() for name, t in module.state_dict().items()}
+    return Plain({"format_version": FORMAT_VERSION, **settings}, arrays)
+
+
+def flatten(record: Record) -> Plain:
+    model = record.model
+    return plain(
+        model,
+        input=asdict(record.schema),
+        task={"kind": model.task.kind, **asdict(model.task)},
+        backbone={"kind": architecture_name(record.backbone), **asdict(record.backbone)},
+        training=asdict(record.training),
+        views=model.probe and asdict(model.probe.features.views.config),
+        blend=asdict(model.blend),
+        histories=tuple(tuple(map(summary, epochs)) for epochs in record.histories),
+        n_fits=record.n_fits,
+        fit_seconds=record.fit_seconds,
+    )
+
+
+def restore(saved: Plain) -> Record:
+    """Return the record, on the CPU. Raise before any large allocation if it is not sound."""
+    settings, arrays = saved
+    task_fields, backbone_fields = dict(settings["task"]), dict(settings["backbone"])
+    task = TASKS[task_fields.pop("kind")](**task_fields)
+    backbone = ARCHITECTURES[backbone_fields.pop("kind")][0](**backbone_fields)
+    schema, training = Schema(**settings["input"]), TrainingConfig(**settings["training"])
+    blend, n_members = Blend(**settings["blend"]), len(settings["histories"])
+    check_params(backbone_fields | settings["training"])
+    _require(
+        all(0 <= factor < math.inf for factor in asdict(blend).values()), "its blend is broken"
+    )
+    _require(blend.networks * n_members + blend.probe > 0, "its blend is empty")
+    _require(WHOLE.holds(settings["n_fits"]) and COUNT.holds(backbone.length), "a count is broken")
+    _require(schema.n_channels == backbone.n_channels, "its channels disagree")
+    if n_members:
+        n_values = sum(array.size for array in arrays.values())
+        _require(n_members * (backbone.n_layers + 1) <= len(arrays), "it lacks weights")
+        _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
+
+    with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
+        views = settings["views"] and Views(ViewsConfig(**settings["views"]))
+        model = Model(
+            task,
+            Scaler(schema.n_channels, training.scale == "case"),
+            torch.empty(task.prior_shape),
+            [new_network(backbone, task) for _ in range(n_members)],
+            views and Probe(Features(views), task.n_outputs),
+            blend,
+        )
+    fill(model, arrays)
+    histories = tuple([dict(epoch) for epoch in epochs] for epochs in settings["histories"])
+    return Record(
+        schema, backbone, training, model, histories, settings["n_fits"], settings["fit_seconds"]
+    )
+
+
+def fill(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+    """Give a module on the meta device these weights, if they are its own and are numbers."""
+    shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
+    for name in sorted(shapes.keys() | arrays.keys()):
+        fits = name in arrays and arrays[name].shape == shapes.get(name)
+        _require(fits, f"its settings and its weights disagree, first at {name[:80]}")
+        broken = np.isnan(arrays[name]) if name in MAY_BE_INFINITE else ~np.isfinite(arrays[name])
+        broken |= name.endswith(".spread") & (arrays[name] <= 0)
+        _require(not broken.any(), f"{name} holds NaN or other impossible values")
+    module.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, assign=True)
+    module.eval()
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise ValueError(f"it is damaged: {fault}")

@@ -1,0 +1,121 @@
+"""The interface of a task."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.labelled import Labelled
+from ..data.labels import check_weights
+from ..data.panel import Panel
+from ..data.splitting import check_groups
+from ..nn.heads import CaseHead, Head
+
+
+@dataclass(frozen=True, eq=False)
+class Task(ABC):
+    """The way from y to targets, from a head's outputs to a loss, and back to predictions.
+
+    `link` turns outputs into values, such as probabilities, and `ideal` gives the values that a
+    perfect model would have. A task's fields are saved with the model.
+    """
+
+    kind: ClassVar[str]
+    head: ClassVar[type[Head]] = CaseHead
+    per_case: ClassVar[bool] = True
+    output_name: ClassVar[str] = "probabilities"
+    metric_name: ClassVar[str] = "valid_acc"
+    gains: ClassVar[tuple[float, ...]] = tuple(2 ** (third / 3) for third in range(-3, 21))
+    """The factors that may take a regression on the ideal values to outputs."""
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def n_strata(self) -> int: ...
+
+    @property
+    def prior_shape(self) -> tuple[int, ...]:
+        return (self.n_outputs,)
+
+    @abstractmethod
+    def encode(self, y: Any, n_cases: int, name: str) -> np.ndarray:
+        """Check y, called `name` in messages, and return the targets."""
+
+    @abstractmethod
+    def stratify(self, targets: np.ndarray) -> np.ndarray:
+        """Return a code below `n_strata` for each case. Splits and checks treat it as a class."""
+
+    @abstractmethod
+    def link(self, outputs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def unlink(self, values: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, ideal: Tensor) -> Tensor:
+        """Return the loss of each case, or of each step."""
+
+    @abstractmethod
+    def metric(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Return a batch's mean score, where higher is better."""
+
+    @abstractmethod
+    def decode(self, values: np.ndarray) -> Any:
+        """Return the predictions in the form that y had."""
+
+    @abstractmethod
+    def locate(self, target: Any) -> int | None:
+        """Return the position of the output that a user calls `target`. None is the largest."""
+
+    @abstractmethod
+    def metadata(self) -> dict[str, Any]:
+        """Return what names the outputs of an exported graph."""
+
+    def label(
+        self, panel: Panel, y: Any, name: str, sample_weight: Any, class_weight: Any, groups: Any
+    ) -> Labelled:
+        """Check the parts, and leave out the cases of weight zero."""
+        targets = self.encode(y, len(panel), name)
+        weights = self.weigh(check_weights(sample_weight, len(panel)), targets, class_weight)
+        groups = check_groups(groups, len(panel))
+        return Labelled(
+            panel, targets, weights, self.stratify(targets), groups
+        ).without_weightless()
+
+    def weigh(self, weights: np.ndarray, targets: np.ndarray, class_weight: Any) -> np.ndarray:
+        if class_weight is not None:
+            raise ValueError("class_weight needs one class a case. Pass sample_weight instead.")
+        return weights
+
+    def ideal(self, targets: Tensor) -> Tensor:
+        return targets.float()
+
+    def prior(self, data: Labelled) -> Tensor:
+        """Return the best values for a case of which nothing is known."""
+        return torch.from_numpy(np.average(data.targets, 0, data.weights)).float()
+
+    def sharpness(self, smoothing: float) -> float:
+        """Return the factor on a network's outputs that corrects for label smoothing."""
+        return 1.0
+
+    def answerable(self, seen: Tensor) -> Tensor:
+        """From the (batch, time) steps that are usable, mark the values that rest on any."""
+        return seen.any(1, keepdim=True)
+
+    def restore(self, values: Tensor) -> Tensor:
+        """Return the values in the user's units."""
+        return values
+
+    def evidence(self, outputs: Tensor, position: int) -> Tensor:
+        """Return the quantity that attribution shares out."""
+        return outputs[:, position]
+
+    def examples(self, data: Labelled) -> Labelled:
+        """Return cases that each lie in one stratum, to try augmentations on."""
+        return data

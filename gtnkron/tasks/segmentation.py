@@ -1,0 +1,136 @@
+"""One class for each step. The cases that train are overlapping windows of the recordings."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data.labelled import Labelled
+from ..data.labels import check_kind, check_weights, encode, find_classes
+from ..data.panel import Panel
+from ..data.recordings import runs
+from ..data.splitting import check_groups
+from ..nn.heads import StepHead
+from ..nn.layers import ceil_div
+from .classification import Classification
+
+# The tokens in a window, and in a short segment.
+WINDOW_TOKENS, SEGMENT_TOKENS = 256, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation(Classification):
+    """y is a list with an array for each recording: a label, or NaN, for each of its rows."""
+
+    kind = "segmentation"
+    head = StepHead
+    per_case = False
+
+    stride: int
+    hop: int
+    """The steps from one window to the next, and half of a window."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.stride <= self.hop:
+            raise ValueError("its windows are empty")
+
+    @classmethod
+    def of_recordings(cls, panel: Panel, y: list[np.ndarray], stride: int | None) -> Self:
+        """Unless it is given, take the stride from the length of the shorter segments."""
+        found = [pd.factorize(labels) for labels in y]
+        distinct = [labels for _, labels in found if len(labels)]
+        if not distinct:
+            raise ValueError("y has no labelled step.")
+        if len({labels.dtype.kind for labels in distinct}) > 1:
+            distinct = [labels.astype(object) for labels in distinct]
+        classes = find_classes(check_kind(np.concatenate(distinct), "y"))
+        if stride is None:
+            sizes = [np.diff(edges := runs(codes))[codes[edges[:-1]] >= 0] for codes, _ in found]
+            short = np.quantile(np.concatenate(sizes), 0.1)
+            stride = 2 ** int(np.clip(np.log2(short / SEGMENT_TOKENS).round(), 0, 10))
+        n_tokens = min(WINDOW_TOKENS // 2, ceil_div(int(panel.lengths.max()), 2 * stride))
+        return cls(classes, stride, n_tokens * stride)
+
+    @property
+    def prior_shape(self) -> tuple[int, ...]:
+        return (self.n_outputs, 1)
+
+    def label(
+        self, panel: Panel, y: Any, name: str, sample_weight: Any, class_weight: Any, groups: Any
+    ) -> Labelled:
+        """Return the windows that have a labelled step. A recording's windows are one group."""
+        given, groups = check_weights(sample_weight, len(panel)), check_groups(groups, len(panel))
+        codes = [self._step_codes(panel, i, labels, name) for i, labels in enumerate(y)]
+        starts = [
+            (i, start)
+            for i, length in enumerate(panel.lengths)
+            for start in range(0, max(1, length - self.hop), self.hop)
+        ]
+        owners = np.array([i for i, _ in starts])
+        windows = _cut(panel, starts, 2 * self.hop)
+        targets = np.full((len(starts), 1, 2 * self.hop), -1, np.int32)
+        for row, (i, start), length in zip(targets, starts, windows.lengths, strict=True):
+            row[0, :length] = codes[i][start : start + length]
+        weights, targets = (targets >= 0) * given[owners, None, None], targets.clip(min=0)
+        rarity = 1 / np.bincount(targets.ravel(), weights.ravel(), self.n_outputs).clip(min=1e-9)
+        rarest = np.where(weights > 0, rarity[targets], 0).argmax(2)
+        strata = targets[np.arange(len(targets)), 0, rarest[:, 0]].astype(int)
+        weights = self.weigh(weights, targets, class_weight).astype(np.float32)
+        groups = owners if groups is None else groups[owners]
+        return Labelled(windows, targets, weights, strata, groups).without_weightless()
+
+    def _step_codes(self, panel: Panel, index: int, labels: np.ndarray, name: str) -> np.ndarray:
+        """Return the class of each step, or -1."""
+        places, distinct = pd.factorize(labels)
+        known = encode(check_kind(distinct, name), self.classes, name) if len(distinct) else []
+        codes = np.append(known, -1).astype(np.int32)[places]
+        if (steps := panel.steps and panel.steps[index]) is None:
+            return codes
+        spread = np.full(np.max(steps) + 1, -1, np.int32)
+        spread[steps] = codes
+        return spread
+
+    def examples(self, data: Labelled) -> Labelled:
+        """Return the pieces of the windows that lie within one segment."""
+        size = min(SEGMENT_TOKENS * self.stride, self.hop)
+        cut = [values[:, 0, : self.hop // size * size] for values in (data.targets, data.weights)]
+        targets, weights = (values.reshape(len(data), -1, size) for values in cut)
+        pure = (targets == targets[..., :1]).all(2) & (weights > 0).all(2)
+        pure = pure if pure.any() else weights[..., 0] > 0
+        pure[0, 0] |= not pure.any()
+        chosen = np.argwhere(pure)[:: ceil_div(int(pure.sum()), 2000)]
+        codes = targets[*chosen.T, 0].astype(int)
+        pieces = _cut(data.panel, [(i, piece * size) for i, piece in chosen], size)
+        return Labelled(pieces, codes, np.ones(len(codes)), codes)
+
+    def ideal(self, targets: Tensor) -> Tensor:
+        return (targets == torch.arange(self.n_outputs, device=targets.device)[:, None]).float()
+
+    def prior(self, data: Labelled) -> Tensor:
+        return super().prior(data)[:, None]
+
+    def loss(self, outputs: Tensor, ideal: Tensor) -> Tensor:
+        return super().loss(outputs, ideal)[:, None]
+
+    def metric(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        labelled = weights > 0
+        return (labelled & (outputs.argmax(1, keepdim=True) == targets)).sum() / labelled.sum()
+
+    def answerable(self, seen: Tensor) -> Tensor:
+        """A step is answered if something was usable in its own token or in one beside it."""
+        tokens = F.max_pool1d(seen[:, None].float(), self.stride, ceil_mode=True)
+        near = F.max_pool1d(tokens, 3, 1, padding=1) > 0
+        return near[..., None].expand(-1, -1, -1, self.stride).flatten(2)[..., : seen.shape[1]]
+
+
+def _cut(panel: Panel, starts: list[tuple[int, int]], size: int) -> Panel:
+    """Return stretches of the cases, as views, from each (case, start)."""
+    whole = {i: panel.case(i) for i, _ in starts}
+    cases = [whole[i][:, start : min(start + size, panel.lengths[i])] for i, start in starts]
+    lengths = np.array([case.shape[1] for case in cases])
+    return replace(panel, cases=cases, rows=np.arange(len(cases)), lengths=lengths, steps=None)

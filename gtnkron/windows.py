@@ -1,0 +1,59 @@
+"""Label recordings of any length, by windows that overlap by half and fade into each other."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .data.panel import Panel
+from .model import Model
+from .nn.layers import ceil_div
+from .training.memory import BATCH_FLOATS
+
+
+class Windowed(nn.Module):
+    def __init__(self, model: Model, hop: int) -> None:
+        super().__init__()
+        self.model, self.hop = model, hop
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return (batch, time, classes) probabilities for raw series."""
+        return self._blend(x, lengths)[..., :-1]
+
+    def label(self, panel: Panel, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return one recording's (time, classes) probabilities, and which steps were answered.
+
+        It is read in stretches, with a margin that gives each step all of its windows.
+        """
+        case, length, hop = panel.case(index), int(panel.lengths[index]), self.hop
+        backbone = self.model.networks[0].backbone
+        size = hop * max(8, BATCH_FLOATS // 2 // backbone.activations(2 * hop))
+        probabilities = np.tile(self.model.prior.T.cpu().numpy(), (case.shape[1], 1))
+        answered = np.zeros(length, bool)
+        for start in range(0, length, size):
+            first, stop = max(0, start - hop), min(start + size, length)
+            x = torch.tensor(np.array(case[:, first : min(stop + hop, length)], panel.dtype))
+            values = self._blend(x[None], torch.tensor([x.shape[1]]))[0].cpu().numpy()
+            values = values[start - first : stop - first]
+            probabilities[start:stop], answered[start:stop] = values[:, :-1], values[:, -1] > 0.5
+        return probabilities, answered
+
+    def _blend(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """Return the probabilities and, as a last column, how far each step was answered."""
+        hop, device, n_steps = self.hop, self.model.device, x.shape[2]
+        n_windows = max(1, ceil_div(n_steps, hop) - 1)
+        halves = F.pad(x, (0, (n_windows + 1) * hop - n_steps)).unflatten(2, (-1, hop))
+        windows = torch.cat([halves[:, :, :-1], halves[:, :, 1:]], 3).transpose(1, 2)
+        numbers = torch.arange(n_windows)
+        sizes = (lengths[:, None] - hop * numbers).clamp(1, 2 * hop)
+        batch = self.model.scaler(windows.flatten(0, 1), sizes.flatten())
+        answered = self.model.task.answerable(batch.seen)
+        values = torch.cat([self.model.answer(batch), answered, torch.ones_like(answered)], 1)
+
+        # A window that would add no step to the one before it does not count.
+        counts = ((sizes > hop) | (numbers == 0)).to(device)[..., None, None]
+        rise = (torch.arange(hop, device=device) + 0.5) / hop
+        values = values.unflatten(0, (-1, n_windows)) * counts * torch.cat([rise, 1 - rise])
+        early, late = values.transpose(1, 2).chunk(2, 3)
+        sums = F.pad(early.flatten(2), (0, hop)) + F.pad(late.flatten(2), (hop, 0))
+        return (sums[:, :-1] / sums[:, -1:].clamp(min=1e-9))[..., :n_steps].mT
