@@ -7,6 +7,7 @@ from typing import Any
 from skorch.callbacks import LRScheduler
 
 from .config import TrainingConfig, pick
+from .data.overlap import repetition
 from .data.panel import Panel
 from .nn.backbone import Backbone
 from .nn.gtn import GTNConfig
@@ -91,12 +92,16 @@ def training_config(
     augment, batch_size, epochs = params["augment"], params["batch_size"], params["max_epochs"]
     if augment and not isinstance(augment, str):
         augment = "warp" if embedding == "conv" or length < 256 else "shift"
+    # A network that may memorise a number for each window soon does, so overlap counts once.
+    n_distinct = n_cases / repetition(panel) if task.memorises and epochs == "auto" else n_cases
     if batch_size == "auto":
-        wanted = 32 * 2 ** ((n_cases > 10_000) + (n_cases > 50_000))
+        wanted = 32 * 2 ** ((n_distinct > 10_000) + (n_distinct > 50_000))
         wanted = wanted if task.per_case else max(2, 1536 // backbone.n_tokens(length))
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
-        epochs = max(3, round(_updates(task, panel, probe_loss) / ceil_div(n_cases, batch_size)))
+        fewest = math.ceil(3 * n_distinct / n_cases)
+        updates = _updates(task, n_distinct, probe_loss)
+        epochs = max(fewest, round(updates / ceil_div(n_cases, batch_size)))
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":
         checkpoint = "valid_loss" if params["early_stopping"] else "last"
@@ -110,15 +115,22 @@ def training_config(
         checkpoint=checkpoint,
         lr_schedule="constant" if scheduled else params["lr_schedule"],
         pretrained=probe_loss is not None,
+        probe_share=0.0
+        if probe_loss is None
+        else params.get("probe_share") or _probe_share(panel, probe_loss),
     )
 
 
-def _updates(task: Task, panel: Panel, probe_loss: float | None) -> float:
+def _updates(task: Task, n_cases: float, probe_loss: float | None) -> float:
     """Return how many gradient steps to take. Beside a probe that does well, fewer are enough."""
-    alone = (400 if task.per_case else 600) * max(1, len(panel) / 300) ** 0.3
-    return alone if probe_loss is None else alone * min(0.4 + probe_loss, 0.7)
+    alone = (400 if task.per_case else 600) * max(1, n_cases / 300) ** 0.3
+    return alone if probe_loss is None else alone * min(0.35 + probe_loss, 1)
 
 
-def probe_share(panel: Panel, probe_loss: float) -> float:
-    """Return the probe's weight in the outputs, where the networks have the rest."""
-    return 0.65 if panel.n_channels == 1 else 0.5
+def _probe_share(panel: Panel, probe_loss: float) -> float:
+    """Return the probe's weight in the outputs, where the networks have the rest.
+
+    Only a network sees how channels move together. A probe that is near chance steps back.
+    """
+    usual = 0.65 if panel.n_channels == 1 else 0.45
+    return usual * min(max((1 - probe_loss) / 0.3, 0.3), 1)

@@ -27,6 +27,8 @@ class TrainingConfig:
     checkpoint: str
     precision: str
     pretrained: bool = False
+    probe_share: float = 0.0
+    """The weight of the pretrained encoder's head beside the networks."""
     label_smoothing: float = 0.0
     tower_loss: float = 0.0
     class_weight: Mapping[Any, float] | str | None = None

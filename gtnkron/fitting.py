@@ -19,13 +19,16 @@ from .data.scaling import Scaler
 from .data.schema import Schema
 from .model import Blend, Model
 from .nn.backbone import Backbone, BackboneConfig
-from .probe import Features, Probe
+from .probe import Features, Probe, hedge
 from .record import Record, architecture_name, new_network, skeleton
 from .tasks import Task
 from .training import memory
 from .training.devices import seeded
 from .training.feeding import Criterion, serve
 from .training.run import Epochs, Observers, train
+
+# In a warm start at a lower learning rate than this, the probe too moves only part of the way.
+FULL_PACE = 3e-3
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ def resume(
     model.scaler.screen.learn(data.panel, data.strata)
     model.scaler.warn_of_silenced(data.panel)
     size = len(model.members) or params["n_estimators"]
-    kept = {"scale": record.training.scale, "n_estimators": size}
+    kept: dict[str, Any] = {"scale": record.training.scale, "n_estimators": size}
+    kept["probe_share"] = record.training.probe_share
     auto.wants_probe({**params, "pretrained": model.probe is not None}, data.panel)
     # The same random_state repeats the validation split, but must not repeat the batches.
     seeds = np.random.default_rng([int(seeds.integers(2**63)), record.n_fits])
@@ -82,7 +86,8 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
     """Fit the probe, train the networks, and blend the two."""
     model, seeds = start.model, start.seeds
     scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
-    probe_loss = model.probe and model.probe.learn(data, scaler, task, model.prior, seeds)
+    pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
+    probe_loss = model.probe and model.probe.learn(data, scaler, task, model.prior, seeds, pace)
     config = auto.training_config(
         start.params, task, data.panel, shell.backbone, start.backbone.embedding, probe_loss
     )
@@ -96,8 +101,7 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
             )
         histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
 
-    share = 0.0 if probe_loss is None else auto.probe_share(data.panel, probe_loss)
-    share = share if model.members else 1.0
+    share = config.probe_share if model.members else 1.0
     model.blend = Blend((1 - share) * task.sharpness(config.label_smoothing), share)
     model.eval()
     if valid is not None:
@@ -150,7 +154,7 @@ def _calibrated(model: Model, backbone: Backbone, config: TrainingConfig, valid:
     octaves = np.arange(-8, 7) / 3
     moves = list(product(*(octaves if part else [0] for part in (model.members, model.probe))))
     blends = [Blend(model.blend.networks * 2**a, model.blend.probe * 2**b) for a, b in moves]
-    criterion = Criterion(model.task, model.prior, 1 / (len(valid) + 2), 0.0)
+    criterion = Criterion(model.task, model.prior, hedge(len(valid)), 0.0)
     totals = model.prior.new_tensor([a**2 + b**2 for a, b in moves])  # A doubling costs one nat.
     for batch in serve(valid, config.batch_size, model.scaler, backbone, once=True).batches():
         parts = model.parts(batch.x, batch.lengths)

@@ -94,7 +94,13 @@ class Probe(nn.Module):
 
     @torch.no_grad()
     def learn(
-        self, data: Labelled, scaler: Scaler, task: Task, prior: Tensor, rng: np.random.Generator
+        self,
+        data: Labelled,
+        scaler: Scaler,
+        task: Task,
+        prior: Tensor,
+        rng: np.random.Generator,
+        pace: float,
     ) -> float:
         """Fit what the scores still lack on these cases. Return the held-out loss; 1 is chance.
 
@@ -118,8 +124,8 @@ class Probe(nn.Module):
         columns = self.weight.split(widths, 1)
         for ridge, share, weight in zip(ridges, shares, columns, strict=True):
             matrix, intercept = ridge.coefficients()
-            weight += share * matrix
-            self.bias += share * intercept
+            weight += pace * share * matrix
+            self.bias += pace * share * intercept
             scores += share * ridge.held_out
         gain, loss = judge.best_gain(scores)
         if first:
@@ -128,6 +134,11 @@ class Probe(nn.Module):
 
     def _scores(self, features: Tensor) -> Tensor:
         return features @ self.weight.T + self.bias
+
+
+def hedge(n_cases: int) -> float:
+    """Return a smoothing for calibration: so many cases without an error do not prove none."""
+    return 0.25 / (n_cases + 2)
 
 
 class Judge:
@@ -145,8 +156,7 @@ class Judge:
         fair = self.weights * torch.from_numpy(n_units[data.strata] > 1).to(prior)
         self.is_blind = not fair.any()
         self.votes = self.weights / len(data) if self.is_blind else fair / fair.sum()
-        # As in Laplace's rule, n cases without an error do not show that there are none.
-        self.hedged = torch.lerp(self.ideal, prior, 1 / (len(data) + 2))
+        self.hedged = torch.lerp(self.ideal, prior, hedge(len(data)))
 
     def best_gain(self, scores: Tensor) -> tuple[float, Tensor]:
         """Return the factor on the scores that gives the least loss, and that loss."""

@@ -19,10 +19,10 @@ def cls(request):
 
 @cache
 def _fitted(cls):
-    return small(cls).fit(*waves())
+    return small(cls, pretrained=True).fit(*waves())
 
 
 @pytest.fixture(scope="session")
 def fitted(cls):
-    """A small classifier fitted on `waves()`. Tests must not change it."""
+    """A small classifier with the pretrained encoder, fitted on `waves()`. Do not change it."""
     return _fitted(cls)

@@ -1,16 +1,17 @@
-import numpy as np
-import pandas as pd
+import json
 
-from gtnkron import KronTimeClassifier
+import numpy as np
+import onnxruntime
+import pandas as pd
 
 NAMES = ["x", "y", "z"]
 
 
 def small(cls, **params):
-    """A quick classifier. KronTime gets the embedding that it has on long series."""
+    """A quick network alone. KronTime gets the embedding that it has on long series."""
     settings = {"d_model": 16, "n_heads": 2, "d_ff": 16, "max_epochs": 12, "batch_size": 12}
-    settings |= {"learning_rate": 0.01, "random_state": 0}
-    if cls is KronTimeClassifier:
+    settings |= {"learning_rate": 0.01, "random_state": 0, "pretrained": False}
+    if cls.__name__.startswith("KronTime"):
         settings["embedding"] = "spectral"
     return cls(**settings | params)
 
@@ -52,3 +53,11 @@ def nan_padded(cases, length=None):
 
 def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, atol=tolerance, rtol=0, equal_nan=False)
+
+
+def run_onnx(path, cases, dtype=np.float32):
+    session = onnxruntime.InferenceSession(path)
+    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    series = nan_padded(cases, metadata["max_length"]).astype(dtype)
+    lengths = np.array([case.shape[1] for case in cases])
+    return session.run(None, {"series": series, "lengths": lengths})[0], metadata

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,16 +92,18 @@ def test_attribution_finds_a_planted_pattern(cls):
     starts = rng.integers(0, length - width, 64)
     for i in np.flatnonzero(labels):
         cases[i, 1, starts[i] : starts[i] + width] += 3 * np.sin(np.arange(width))
-    clf = cls(max_epochs=30, random_state=0).fit(cases[8:], labels[8:])
+    clf = cls(max_epochs=30, pretrained=False, random_state=0).fit(cases[8:], labels[8:])
     for start, shares in zip(starts[1:6:2], clf.attribute(cases[1:6:2], target=1), strict=True):
         channel, step = np.argwhere(shares == shares.max()).mean(0)
         assert channel == 1
         assert start <= step < start + width
 
 
-def test_attributions_add_up_to_the_log_odds_over_a_flat_case(fitted):
-    case = waves(1, length=49)[0]
+def test_attributions_add_up_to_the_log_odds_over_a_flat_case(cls):
+    case = waves(1, 1, length=49)[0]
     flat = np.median(case, 2, keepdims=True) + 0 * case
+    cases, labels = waves(channels=1, length=49)
+    fitted = small(cls, pretrained=True).fit([*cases, flat[0]], [*labels, 0])  # Flat is data.
     log_odds = np.diff(np.log(fitted.predict_proba([case[0], flat[0]])))[:, 0]
     assert fitted.attribute(case, target=1).sum() == pytest.approx(
         log_odds[0] - log_odds[1], abs=1e-3
@@ -125,3 +130,37 @@ def test_attribution_keeps_each_nested_cells_own_index(cls):
     for name, expected in zip("xyz", clf.attribute(iter(X[:1]))[0], strict=True):
         assert shares.loc[0, name].index.equals(cells[name].index)
         assert_close(shares.loc[0, name], expected)
+
+
+def test_maps_are_a_cases_own_while_other_threads_predict(cls):
+    clf, done = small(cls, max_epochs=2).fit(X, y), threading.Event()
+
+    def weights():
+        (maps,) = clf.attention_maps(X[:1])
+        return maps.step if cls is GTNClassifier else maps.levels[-1]
+
+    def predict():
+        while not done.is_set():
+            clf.predict(X[1:2])
+
+    expected = weights()
+    with ThreadPoolExecutor(2) as pool:
+        others = [pool.submit(predict) for _ in range(2)]
+        try:
+            assert all(np.array_equal(weights(), expected) for _ in range(60))
+        finally:
+            done.set()
+    assert not any(other.exception() for other in others)
+
+
+def test_very_many_channels_still_have_one_map():
+    cases, labels = waves(4, 300, 10)
+    clf = small(GTNClassifier, max_epochs=1).fit(frames_of(cases), labels)
+    (maps,) = clf.attention_maps(cases[:1])
+    assert clf.architecture_["channel_levels"]
+    assert maps.channel.shape == (1, 2, 300, 300)
+    assert_close(maps.channel.sum(3), 1)
+
+
+def frames_of(cases):
+    return [pd.DataFrame(case.T) for case in cases]

@@ -3,11 +3,11 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import joblib
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 import safetensors
@@ -16,7 +16,7 @@ from skorch.callbacks import Callback
 from sktime.datasets import load_japanese_vowels, load_plaid
 
 from gtnkron import GTNClassifier, KronTimeClassifier
-from tests.helpers import assert_close, frames, nan_padded, ragged, small, waves
+from tests.helpers import assert_close, frames, ragged, run_onnx, small, waves
 
 X, y = waves()
 SAVED = Path(__file__).parent / "saved"
@@ -66,22 +66,86 @@ def test_a_file_keeps_the_columns_of_a_table(cls, path):
 
 
 @pytest.mark.parametrize("file", ["v1-{}.safetensors", "v1-{}.pickle"])
-def test_models_saved_by_earlier_releases_open(cls, file):
+def test_models_saved_in_format_1_open_predict_and_train_on(cls, file, path):
     file = SAVED / file.format(cls.__name__)
     clf = (
         pickle.loads(file.read_bytes()) if file.suffix == ".pickle" else cls.from_safetensors(file)
     )
     expected = json.loads((SAVED / "v1-expected.json").read_text())
-    assert_close(
-        clf.predict_proba([np.array(case) for case in expected["X"]]), expected[cls.__name__], 1e-4
-    )
+    cases = [np.array(case) for case in expected["X"]]
+    clf.to_safetensors(path)
+    for model in (clf, cls.from_safetensors(path), copy.deepcopy(clf)):
+        assert_close(model.predict_proba(cases), expected[cls.__name__], 1e-4)
+        assert (model.channel_names_, model.n_iter_, model.pretrained) == (tuple("xyz"), 4, False)
+        assert (
+            model.nets_[0].history[:, "train_loss"] == [r["train_loss"] for r in clf.history_][:4]
+        )
+    labels = np.array(["slow", "fast"])[y]
+    clf.set_params(warm_start=True, learning_rate=1e-12).fit(X, labels)
+    assert_close(clf.predict_proba(cases), expected[cls.__name__], 1e-4)
+    assert clf.set_params(learning_rate=0.02, max_epochs=15).fit(X, labels).score(X, labels) == 1
 
 
-def rewrite(path, **changes):
+def rewrite(path, arrays=(), **changes):
     with safetensors.safe_open(path, "np") as file:
-        record = json.loads(file.metadata()["gtnkron"]) | changes
+        record = json.loads(file.metadata()["gtnkron"])
+    record |= {k: record[k] | v if isinstance(v, dict) and v else v for k, v in changes.items()}
     weights = safetensors.numpy.load(path.read_bytes())
+    weights |= {name: np.full_like(weights[name], value) for name, value in dict(arrays).items()}
     path.write_bytes(safetensors.numpy.save(weights, {"gtnkron": json.dumps(record)}))
+
+
+THREE = {"dtype": "<U1", "values": ["a", "b", "c"]}
+
+
+@pytest.mark.parametrize(
+    ("version", "changes"),
+    [
+        (1, {"model": {"n_members": 4000}}),
+        (1, {"model": {"temperature": 0}}),
+        (1, {"classes": THREE}),
+        (1, {"architecture": {"n_layers": 10**6}}),
+        (1, {"arrays": {"members.0.head.weight": np.nan}}),
+        (2, {"histories": [[]] * 4000}),
+        (2, {"blend": {"networks": 0, "probe": 0}}),
+        (2, {"blend": {"networks": float("nan")}}),
+        (2, {"task": {"classes": THREE}}),
+        (2, {"backbone": {"patch_size": 10**9}}),
+        (2, {"arrays": {"probe.weight": np.inf}}),
+        (2, {"arrays": {"scaler.spread": 0}}),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_impossible_file_gets_a_short_refusal(cls, fitted, path, version, changes):
+    if version == 1:
+        path.write_bytes((SAVED / f"v1-{cls.__name__}.safetensors").read_bytes())
+    else:
+        fitted.to_safetensors(path)
+    rewrite(path, **changes)
+    with pytest.raises(ValueError, match="damaged") as caught:
+        cls.from_safetensors(path)
+    assert len(str(caught.value)) < 500
+
+
+def test_what_would_not_load_is_not_saved(cls, fitted, path):
+    fitted.to_safetensors(path)
+    with pytest.raises(ValueError, match="augment must be"):
+        copy.deepcopy(fitted).set_params(augment=None).to_safetensors(path)
+    broken = copy.deepcopy(fitted)
+    broken.nets_[0].module_.head.bias.data[0] = np.nan
+    with pytest.raises(ValueError, match=r"Cannot save.*NaN"):
+        broken.to_safetensors(path)
+    assert_close(cls.from_safetensors(path).predict_proba(X), fitted.predict_proba(X), 0)
+
+
+def test_a_saved_model_does_not_read_the_shipped_weights(cls, fitted, path, monkeypatch):
+    fitted.to_safetensors(path)
+    monkeypatch.setattr("gtnkron.nn.pretrained.WEIGHTS", None)
+    loaded = cls.from_safetensors(path)
+    assert_close(loaded.predict_proba(X), fitted.predict_proba(X), 0)
+    assert_close(loaded.novelty(X), fitted.novelty(X), 0)
+    assert loaded.novelty_threshold_ == fitted.novelty_threshold_
+    assert loaded.set_params(warm_start=True).fit(X, y).score(X, y) == 1
 
 
 @pytest.mark.parametrize(
@@ -132,14 +196,6 @@ def test_a_pickle_holds_only_the_model(cls):
     assert len(clf.callbacks) == len(copy.deepcopy(small(cls, callbacks=[Local()])).callbacks) == 1
 
 
-def run_onnx(path, cases, dtype=np.float32):
-    session = onnxruntime.InferenceSession(path)
-    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    series = nan_padded(cases, metadata["max_length"]).astype(dtype)
-    lengths = np.array([case.shape[1] for case in cases])
-    return session.run(None, {"series": series, "lengths": lengths})[0], metadata
-
-
 @pytest.mark.parametrize(
     ("kind", "load"), [(GTNClassifier, load_japanese_vowels), (KronTimeClassifier, load_plaid)]
 )
@@ -147,12 +203,17 @@ def test_onnx_agrees_on_real_data(kind, load, tmp_path):
     X, y = load(split="train", return_type="df-list")
     cases = [frame.to_numpy(np.float32, copy=True).T for frame in X]
     embedding = "spectral" if kind is KronTimeClassifier else "auto"
-    clf = kind(max_epochs=3, embedding=embedding, random_state=0).fit(cases, y)
+    pretrained = kind is GTNClassifier
+    clf = kind(max_epochs=3, embedding=embedding, pretrained=pretrained, random_state=0)
+    clf.fit(cases, y)
     clf.to_onnx(tmp_path / "model.onnx")
     cases[0][:, 2:5] = cases[7][:, 4:] = np.nan
+    cases[14][0, 3], cases[21][-1], cases[28] = -1e9, 0.25, 1e9 * cases[28]
+    cases[35] = np.pad(cases[35][:, :8], [(0, 0), (0, 9)])
     for batch in (cases[:1], cases[::7]):
         probabilities, metadata = run_onnx(tmp_path / "model.onnx", batch)
-        assert_close(probabilities, clf.predict_proba(batch), 1e-4)
+        with warnings.catch_warnings(action="ignore"):
+            assert_close(probabilities, clf.predict_proba(batch), 1e-4)
     assert metadata["classes"] == clf.classes_.tolist()
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.pipeline import make_pipeline
 
-from gtnkron import GTNClassifier, KronTimeClassifier, plot
+from gtnkron import GTNClassifier, GTNRegressor, KronTimeClassifier, KronTimeSegmenter, plot
 from tests.helpers import assert_close, small, waves
 
 NAMES, LABELS = ["$5_a", "_b", "$x^$"], np.array(["$5_a$", "_rest"])
@@ -44,6 +44,7 @@ def drawn_text(ax):
         (lambda clf: plot.attribution(clf, CASES[0]), [*NAMES, "Evidence for $5_a$"]),
         (lambda clf: plot.gate_weights(clf, CASES, y), LABELS),
         (lambda clf: plot.feature_map(clf, CASES, y), ["class (t-SNE)"]),
+        (lambda clf: plot.novelty(clf, {"$a_$": CASES}), ["$a_$"]),
         (plot.training_curves, ["training", "validation"]),
     ],
 )
@@ -72,8 +73,8 @@ def test_the_time_axis_is_the_users(gtn):
 
 def test_a_long_case_is_drawn_with_few_points_and_keeps_its_spikes():
     clf = small(KronTimeClassifier, max_epochs=1, levels=3).fit(*waves(4, 1, 100_000))
-    case = np.zeros((1, 100_000))
-    case[0, 54_321] = 1
+    case = waves(1, 1, 100_000)[0][0]
+    case[0, 54_321] = 4
     ax = plot.level_attention(clf, case)
     time, height = ax[0].lines[0].get_data()
     assert len(ax) == 4
@@ -106,3 +107,23 @@ def test_misuse_is_explained(gtn, draw, message):
 def test_step_clusters_takes_a_panel(gtn):
     _, series = plot.step_clusters(gtn, PANEL.loc[:1])
     assert len(series.lines) == 3
+
+
+def test_a_frame_with_absent_rows_in_any_order_is_drawn_on_its_time_axis(gtn):
+    case = CASES[0].drop(CASES[0].index[10:20]).iloc[::-1]
+    assert plot.attribution(gtn, case).get_xlim() == pytest.approx((99.95, 104.95))
+
+
+def test_a_regressor_is_explained():
+    ax = plot.attribution(small(GTNRegressor, max_epochs=1).fit(CASES, codes), CASES[0])
+    assert ax.get_title() == "Evidence for a higher value"
+
+
+def test_segments_are_drawn_where_they_lie():
+    labels = [LABELS[np.arange(50) // 25]] * len(CASES)
+    segmenter = KronTimeSegmenter(max_epochs=1, d_model=8, random_state=0).fit(CASES, labels)
+    table = pd.DataFrame({"start": [101.0], "stop": [102.0], "label": LABELS[:1]})
+    ax = plot.segments(segmenter, CASES[0].iloc[::-1], table)
+    (band,) = ax[1].collections[0].get_paths()
+    assert band.get_extents().intervalx == pytest.approx((100.95, 101.95))
+    assert all(f"{label}</text>" in drawn_text(ax) for label in LABELS)

@@ -26,7 +26,10 @@ class Inputs(NamedTuple):
 
 
 def map_cases(
-    function: Callable[[Screened], Tensor], panel: Panel, scaler: Scaler, max_steps: int
+    function: Callable[[Screened], Tensor],
+    panel: Panel,
+    scaler: Scaler,
+    max_steps: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Apply `function` to scaled batches of similar length.
 

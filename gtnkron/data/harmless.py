@@ -2,8 +2,8 @@
 
 A shift erases a label that lies in timing, and a gain one that lies in amplitude. So each change
 is tried on a sample of the training data, and weakened until classes that some plain statistic
-told apart before can still be told apart by one. A label that lies in a contrast of statistics,
-such as one channel against another, is found by a ridge regression, and must not be erased either.
+told apart before can still be told apart by one. A label may lie in a contrast, such as one
+channel's level against another's, so the scores of ridge regressions count as statistics too.
 """
 
 from collections.abc import Sequence
@@ -36,13 +36,11 @@ def harmless_strengths(
     members = F.one_hot(labels.unique(return_inverse=True)[1]).T.float()
 
     def separation(trial: list[tuple[Change, float]]) -> Tensor:
-        """Return (2, classes, classes): by a plain statistic, and by any means."""
         changed = [augment(batch, trial) for batch in sample]
         rows = [_statistics(batch.x, batch.lengths) for batch in changed]
-        kinds = [torch.cat(kind).cpu() for kind in zip(*rows, strict=True)]
-        plain = _separation(torch.cat(kinds[:-1], 1), members)
-        contrasts = torch.cat([_contrasts(kind, members) for kind in (kinds[0], kinds[-1])], 1)
-        return torch.stack([plain, plain.maximum(_separation(contrasts, members))])
+        levels, shapes, times = (torch.cat(kind).cpu() for kind in zip(*rows, strict=True))
+        contrasts = [_contrasts(kind, members) for kind in (levels, times)]
+        return _separation(torch.cat([levels, shapes, *contrasts], 1), members)
 
     before, counts = separation([]), members.sum(1)
     significant = SIGNIFICANT * (1 / counts + 1 / counts[:, None]).sqrt()
@@ -55,8 +53,8 @@ def harmless_strengths(
         # Among many classes, one pair that is erased outright would be lost in the average.
         if (clear & well_sampled & (after < significant) & (after < before / 4)).any():
             return 1.0
-        rise = torch.special.ndtr(before[0] / 2) - torch.special.ndtr(after[0] / 2)
-        return float((clear[0] * rise).amax(1).mean())
+        rise = torch.special.ndtr(before / 2) - torch.special.ndtr(after / 2)
+        return float((clear * rise).amax(1).mean())
 
     chosen: list[tuple[Change, float]] = []
     so_far = 0.0
@@ -83,9 +81,9 @@ def _statistics(x: Tensor, lengths: Tensor | None) -> list[Tensor]:
         interpolate(scores, (torch.linspace(0, 1, 16, device=x.device) * (counts - 1)).round()),
         spectra.logsumexp(1) - counts.log(),
     ]
-    power = spectra.exp().unflatten(3, (-1, 2)).sum(4)
-    time = (torch.arange(power.shape[1], device=x.device)[:, None] + 0.5) * 128 / counts
-    moments = (power * time[..., None]).sum(1) / power.sum(1)
+    peaks = (4 * spectra.unflatten(3, (-1, 3)).logsumexp(4)).softmax(1)
+    time = (torch.arange(peaks.shape[1], device=x.device)[:, None] + 0.5) * 128 / counts
+    moments = (peaks * time[..., None]).sum(1)
     return [level.flatten(1), torch.cat(shapes, 2).flatten(1), moments.flatten(1)]
 
 

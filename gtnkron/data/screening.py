@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..nn.layers import real_tokens
 from .panel import Panel
 
-# A limit lies this many times beyond the training cases, and further where their tail is heavy.
+# A limit lies this many times beyond the training cases, and up to as much again for a heavy tail.
 MARGIN = 4
 # A few training cases that lie this many times beyond the rest of their class are faults too.
 GAP, FEW = 30, 0.05
@@ -111,9 +111,10 @@ class Screen(nn.Module):
     def load(self, panel: Panel, indices: np.ndarray) -> Screened:
         """Read some cases, and screen them if a quick look finds anything amiss."""
         x, lengths = _read(panel, indices)
-        if panel.has_gaps or self._suspects(x, lengths):
-            return self(x, torch.from_numpy(panel.lengths[indices]))
-        return Screened(x, lengths, None)
+        if not (panel.has_gaps or self._suspects(x, lengths)):
+            return Screened(x, lengths, None)
+        x, kept, seen = self(x, torch.from_numpy(panel.lengths[indices]))
+        return Screened(x, kept if kept.min() < x.shape[2] else None, seen)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Screened:
         """Put NaN in place of faults, and take the steps at the end that hold nothing off."""
@@ -123,10 +124,13 @@ class Screen(nn.Module):
         filled = (good & ((x != 0) | self.ends_in_zeros)).any(1)
         lengths = (counts * filled).amax(1)
         inside = counts <= lengths[:, None, None]
-        good, n_faults = good & inside, _count(held & ~good & inside)
+        # Past that end, one value over and over is padding, and values that move are faults.
+        moving = torch.cat([held[..., :1], x[..., 1:] != x[..., :-1]], 2)
+        good, n_faults = good & inside, _count(held & ~good & (inside | moving))
 
         extent = _measure(x, good)
-        too_strong = (n_faults >= EVIDENCE) & (n_faults > OUT_OF_RANGE * lengths[:, None, None])
+        many = (n_faults >= EVIDENCE) & (n_faults > OUT_OF_RANGE * (n_faults + extent.n_values))
+        too_strong = many | (n_faults > extent.n_values)
         off_scale = (too_strong | self._is_faint(extent)) & self.watched
         # If most channels are in other units, the rest are too.
         other_units = 2 * off_scale.sum(1, keepdim=True) > self.watched.sum()
@@ -162,7 +166,7 @@ def _limit(logs: Tensor, strata: Tensor) -> Tensor:
     largest = torch.stack(tops).amax(0)
     finite = torch.where(logs.isfinite(), logs, math.nan).numpy()
     tail = largest - torch.from_numpy(_upper_tenth(finite))
-    return largest + tail.nan_to_num(0).clamp(min=0) + math.log(MARGIN)
+    return largest + tail.nan_to_num(0).clamp(0, math.log(MARGIN)) + math.log(MARGIN)
 
 
 def _upper_tenth(values: np.ndarray) -> np.ndarray:

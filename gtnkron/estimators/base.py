@@ -171,7 +171,13 @@ class NeuralEstimator(SeriesEstimator):
         super()._adopt(record)
         backbone, task = asdict(record.backbone), record.model.task
         self.architecture_ = backbone | {"n_classes": task.n_outputs}
-        shown = {*self._get_param_names(), "patch_size", "stride", "augment_strengths"}
+        shown = {
+            *self._get_param_names(),
+            "patch_size",
+            "stride",
+            "augment_strengths",
+            "probe_share",
+        }
         settings = backbone | asdict(record.training)
         self.resolved_params_ = {name: settings[name] for name in sorted(shown & settings.keys())}
         self.history_ = [

@@ -70,7 +70,9 @@ class CaseEstimator(NeuralEstimator):
         novelty = self._placed_model().novelty
         if novelty is None or not novelty.counts.any():
             raise ValueError("This model was saved before novelty existed. Fit it again.")
-        return self._map(X, lambda batch: novelty(batch.x, batch.lengths))[0].cpu().numpy()
+        rows, _ = self._map(X, lambda batch: novelty(batch.x, batch.lengths))
+        with inference(rows.device):
+            return novelty.distance(rows).cpu().numpy()
 
     def embed(self, X: Any) -> np.ndarray:
         """Return the feature vectors that the network's head reads, of shape (cases, features).

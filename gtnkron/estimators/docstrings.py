@@ -122,7 +122,8 @@ fit_time_ : int
     The milliseconds that `fit` took.
 nets_ : list of skorch nets
     One for each member, with its history. A net takes raw series, and predicts with its network
-    alone: positions in ``classes_``, or standardised targets. Its ``module_`` takes scaled series."""
+    alone: positions in ``classes_``, or standardised targets. Its ``module_`` takes scaled
+    series."""
 
 NOVELTY = """\
 novelty_threshold_ : float

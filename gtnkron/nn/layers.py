@@ -42,23 +42,35 @@ class Conv(nn.Module):
         bound = (d_in * size) ** -0.5
         self.weight = nn.Parameter(torch.empty(d_out, size, d_in).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound))
-        self.stride, self.dilation = (1, stride), (1, dilation)
-        self.padding = (0, dilation * (size // 2))
+        self.stride, self.dilation, self.padding = stride, dilation, dilation * (size // 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda:
-            return self.as_product(x)
-        image, weight = _as_image(x), _as_image(self.weight)
-        return _as_tokens(
-            F.conv2d(image, weight, self.bias, self.stride, self.padding, self.dilation)
-        )
+        return convolve(x, self.weight, self.bias, self.stride, self.dilation, self.padding)
 
-    def as_product(self, x: Tensor) -> Tensor:
-        """Convolve without cuDNN, which rounds to TF32 and whose gradients vary from run to run."""
-        reach = self.padding[1]
-        windows = F.pad(x, (0, 0, reach, reach)).unfold(1, 2 * reach + 1, self.stride[1])
-        taps = windows[..., :: self.dilation[1]].mT.flatten(2)
-        return F.linear(taps, self.weight.flatten(1), self.bias)
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int = 1,
+    dilation: int = 1,
+    padding: int = 0,
+) -> Tensor:
+    """Convolve tokens with a weight of shape (outputs, size, inputs)."""
+    if x.is_cuda:
+        return convolve_as_product(x, weight, bias, stride, dilation, padding)
+    image, kernel = _as_image(x), _as_image(weight)
+    return _as_tokens(F.conv2d(image, kernel, bias, (1, stride), (0, padding), (1, dilation)))
+
+
+def convolve_as_product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, dilation: int, padding: int
+) -> Tensor:
+    """Convolve without cuDNN, which rounds to TF32 and whose gradients vary from run to run."""
+    windows = F.pad(x, (0, 0, padding, padding)).unfold(
+        1, dilation * (weight.shape[1] - 1) + 1, stride
+    )
+    return F.linear(windows[..., ::dilation].mT.flatten(2), weight.flatten(1), bias)
 
 
 class ConvBlock(nn.Module):

@@ -14,7 +14,16 @@ from torch import Tensor, nn
 
 from .attention import KroneckerAttention
 from .encoder import Encoder
-from .layers import Conv, ConvBlock, ceil_div, max_pool, mean_pool, real_tokens, zero_tokens
+from .layers import (
+    Conv,
+    ConvBlock,
+    ceil_div,
+    convolve,
+    max_pool,
+    mean_pool,
+    real_tokens,
+    zero_tokens,
+)
 from .series import hold_ends, soft_log
 
 WEIGHTS = files(__package__) / "pretrained.safetensors"
@@ -29,8 +38,8 @@ def mean_over_time(h: Tensor, real: Tensor | None) -> Tensor:
 
 def max_over_time(h: Tensor, real: Tensor | None) -> Tensor:
     h = h if real is None else torch.where(real[..., None], h, h[:, :1])
-    # The gradient of amax is slow, and so is max_pool without one.
-    return max_pool(h, h.shape[1])[:, 0] if h.requires_grad else h.amax(1)
+    # On a CPU, amax is four times faster than pooling at such widths, and as much slower at others.
+    return max_pool(h, h.shape[1])[:, 0] if h.shape[2] % 32 else h.amax(1)
 
 
 def pad_to_multiple(x: Tensor, size: int) -> Tensor:
@@ -40,7 +49,7 @@ def pad_to_multiple(x: Tensor, size: int) -> Tensor:
 class PretrainedEncoder(nn.Module):
     """Short filters at every step, then convolutions and Kronecker attention over their output."""
 
-    FILTERS, TAPS, WIDTH = 32, 11, 72
+    FILTERS, TAPS, WIDTH = 32, 11, 48
     STRIDE, LAST_STRIDE = 4, 16
     N_FEATURES = (4 * 3 + 2) * WIDTH
 
@@ -62,11 +71,14 @@ class PretrainedEncoder(nn.Module):
 
         The padding of x must repeat its last values. `gains` has the shape (streams, filters).
         """
-        filters, reach = (self.filters - self.filters.mean(1, keepdim=True)).T, self.TAPS // 2
-        padded = F.pad(x, (reach * dilation, reach * dilation), mode="replicate")
-        taps = padded.unfold(2, 2 * reach * dilation + 1, 1)[..., ::dilation]
-        responses = taps.contiguous() @ filters
-        return responses if gains is None else responses * gains[:, None]
+        filters, reach = (
+            self.filters - self.filters.mean(1, keepdim=True),
+            self.TAPS // 2 * dilation,
+        )
+        padded = F.pad(x, (reach, reach), mode="replicate").flatten(0, 1)
+        responses = convolve(padded[..., None], filters[..., None], dilation=dilation)
+        responses = responses.unflatten(0, (-1, x.shape[1]))
+        return responses if gains is None else responses.mul_(gains[:, None])
 
     def gains(self, responses: Tensor, real: Tensor | None) -> Tensor:
         """Return the (batch, streams, filters) log gains that bring the responses near 1."""

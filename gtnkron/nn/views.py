@@ -35,7 +35,9 @@ class ViewsConfig:
     @classmethod
     def of(cls, n_channels: int, length: int) -> "ViewsConfig":
         dilations = tuple(2**i for i in range(20) if i == 0 or length >= 24 * 2**i)
-        octaves = tuple(i for i in range(-20, 5) if 80 <= length * 2.0**i < 640) or (4,)
+        # From 80 steps to under 640. Stretching by more than two adds nothing but cost.
+        lowest = min(math.ceil(math.log2(80 / length)), 3)
+        octaves = tuple(range(lowest, max(lowest, min(lowest + 2, 1)) + 1))
         return cls(n_channels, dilations, octaves, min(length, 256))
 
     @property
@@ -86,7 +88,7 @@ class Views(nn.Module):
         ]
         outline = resample(scores, lengths, self.config.n_points)
         views = [torch.cat(textures, 2), torch.cat(shapes, 2), outline, level]
-        lost = torch.where((x == 0).all(2, keepdim=True), math.nan, 0)
+        lost = torch.zeros_like(level[..., :1]).masked_fill((x == 0).all(2, keepdim=True), math.nan)
         return torch.cat([(view + lost).flatten(1) for view in views], 1)
 
     def activations(self, length: int) -> int:

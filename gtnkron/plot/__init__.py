@@ -1,4 +1,4 @@
-"""Pictures of what a fitted classifier has learned. Needs the extra ``plot``.
+"""Pictures of what a fitted estimator has learned. Needs the extra ``plot``.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. A `case` is one series: a
 (channels, time) array, or a DataFrame with a row a step, whose index becomes the time axis.
@@ -6,8 +6,8 @@ Each function draws on `ax`, or on a new figure, and returns the axes. A `case` 
 
 from .attention import channel_attention, channel_pairs, level_attention, step_attention
 from .embeddings import feature_map, step_clusters
-from .signals import attribution
-from .summaries import gate_weights, training_curves
+from .signals import attribution, segments
+from .summaries import gate_weights, novelty, training_curves
 
 __all__ = [
     "attribution",
@@ -16,6 +16,8 @@ __all__ = [
     "feature_map",
     "gate_weights",
     "level_attention",
+    "novelty",
+    "segments",
     "step_attention",
     "step_clusters",
     "training_curves",

@@ -63,6 +63,8 @@ class Case:
     """(channels, time), in the model's order of channels and without padding."""
     names: Sequence[str]
     index: pd.Index
+    steps: np.ndarray | None
+    """The step of each of the user's rows, if the two differ."""
 
     @classmethod
     def of(cls, clf: Any, case: Any) -> Self:
@@ -75,9 +77,16 @@ class Case:
         names = panel.channel_names or clf.channel_names_ or [str(i) for i in range(len(values))]
         case = X[0] if isinstance(X, list | tuple) else None
         index = case.index if isinstance(case, pd.DataFrame | pd.Series) else None
+        steps = panel.steps[0] if panel.steps and index is not None else None
         if index is None or index.dtype.kind not in "fiuMm":
             index = pd.RangeIndex(values.shape[1], name="step")
-        return cls(values, names, index[: values.shape[1]])
+        elif steps is not None:  # Reordered, or with gaps.
+            index = pd.Index(pd.Series(index, steps).reindex(range(steps.max() + 1)).interpolate())
+        return cls(values, names, index[: values.shape[1]], steps)
+
+    def by_step(self, rows: np.ndarray, absent: int) -> np.ndarray:
+        """Put a value for each of the user's rows on the time axis."""
+        return pd.Series(rows, self.steps).reindex(range(len(self.index)), fill_value=absent).values
 
     @property
     def time(self) -> np.ndarray:

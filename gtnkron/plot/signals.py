@@ -1,11 +1,16 @@
-"""Attribution, drawn over the signal."""
+"""What a model makes of a signal, drawn over it or under it."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from matplotlib.patches import Patch
+from sklearn.base import is_classifier
 
+from ..data.recordings import row_labels, runs
 from .drawing import MAX_POINTS, Case, axes, means, plain, stretches
 
 
@@ -16,24 +21,64 @@ def attribution(clf: Any, case: Any, *, target: Any = None, ax: Axes | None = No
 
     Parameters
     ----------
-    clf : GTNClassifier or KronTimeClassifier
-        A fitted classifier.
+    clf : classifier or regressor
+        A fitted estimator of this package.
     case : array or DataFrame
         One series.
     target : label, optional
-        The class to explain. By default, the predicted one.
+        As in `attribute`. By default, the predicted class.
     ax : matplotlib Axes, optional
         Where to draw.
     """
     series = Case.of(clf, case)
-    target = clf.predict([case])[0] if target is None else target
+    if target is None and is_classifier(clf):
+        target = clf.classes_[clf.predict_proba([case]).argmax()]
     (shares,) = clf.attribute([series.values], target)
     starts = stretches(shares.shape[1], MAX_POINTS)
     (panel,) = axes(ax, (10, series.height))
     rows, colours = np.arange(len(shares) + 1) - 0.5, means(shares, starts)
     norm = CenteredNorm(halfrange=1.3 * abs(colours).max() or 1)  # The darkest shades hide lines.
     mesh = panel.pcolormesh(series.edges(starts), rows, colours, cmap="RdBu_r", norm=norm)
-    panel.figure.colorbar(mesh, ax=panel, label="log odds for each step")
+    unit = "log odds" if is_classifier(clf) else "share of the prediction"
+    panel.figure.colorbar(mesh, ax=panel, label=f"{unit} for each step")
     series.draw(panel)
-    panel.set_title(f"Evidence for {plain(target)}")
+    panel.set_title(f"Evidence for {plain('a higher value' if target is None else target)}")
     return panel
+
+
+def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -> np.ndarray:
+    """Draw a recording, and under it the true and the predicted labels as coloured bands.
+
+    Parameters
+    ----------
+    segmenter : KronTimeSegmenter
+        A fitted segmenter.
+    recording : array or DataFrame
+        One recording.
+    y : array-like or DataFrame, optional
+        Its true labels, in any form that `fit` takes for one recording.
+    ax : two matplotlib Axes, optional
+        Where to draw.
+    """
+    series, bands = Case.of(segmenter, recording), {}
+    if y is not None:
+        (bands["true"],) = row_labels([recording], [recording], [y], "y")
+    bands["predicted"] = np.asarray(segmenter.predict([recording])[0])
+    shown = pd.Index(segmenter.classes_).append(pd.Index(np.concatenate([*bands.values()])))
+    labels = shown.dropna().unique()
+    colours = colormaps["tab10" if len(labels) <= 10 else "tab20"](np.arange(len(labels)) % 20)
+    heights = [series.height, 0.4 * len(bands)]
+    top, bottom = ax = axes(ax, (11, sum(heights) + 0.6), 2, sharex=True, height_ratios=heights)
+    series.draw(top)
+    for height, band in enumerate(bands.values()):
+        codes = series.by_step(labels.get_indexer(band), -1)
+        starts = runs(codes)[:-1]
+        edges, known = series.edges(starts), codes[starts] >= 0
+        spans = np.column_stack([edges[:-1], np.diff(edges)])[known]
+        bottom.broken_barh(spans, (height - 0.4, 0.8), facecolors=colours[codes[starts][known]])
+    bottom.set(yticks=range(len(bands)), yticklabels=bands, ylim=(len(bands) - 0.5, -0.5))
+    series.label_time(bottom.xaxis)
+    top.set_xlabel("")
+    patches = [Patch(color=colour) for colour in colours]
+    top.legend(patches, map(plain, labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax

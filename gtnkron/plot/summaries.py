@@ -1,5 +1,6 @@
 """Plots over many cases or epochs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ def training_curves(clf: Any, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    ours(clf).check_is_fitted()
+    if not ours(clf).nets_:
+        raise ValueError("This model has no trained network. Fit with max_epochs above 0.")
     history = pd.DataFrame(clf.history_)
     (panel,) = axes(ax, (7, 4))
     for key, label, colour in (
@@ -64,4 +66,28 @@ def training_curves(clf: Any, *, ax: Axes | None = None) -> Axes:
     panel.set(xlabel="epoch", ylabel="loss", title="Training curves")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.legend()
+    return panel
+
+
+def novelty(clf: Any, sets: Mapping[Any, Any], *, ax: Axes | None = None) -> Axes:
+    """Draw each case's `novelty` beside the threshold, with a row for each set of cases.
+
+    Parameters
+    ----------
+    clf : classifier or regressor
+        A fitted estimator of this package.
+    sets : dict
+        From a name to series in any form that `fit` takes.
+    ax : matplotlib Axes, optional
+        Where to draw.
+    """
+    (panel,) = axes(ax, (8, 1.6 + 0.5 * len(sets)))
+    rng, names = np.random.default_rng(0), []
+    for row, (name, X) in enumerate(sets.items()):
+        scores = ours(clf).novelty(X)
+        panel.scatter(scores, row + rng.uniform(-0.25, 0.25, len(scores)), s=10, alpha=0.6)
+        names.append(f"{plain(name)}\n{np.mean(scores > clf.novelty_threshold_):.0%} above")
+    panel.axvline(clf.novelty_threshold_, color="black", linewidth=1)
+    panel.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    panel.set(xscale="log", xlabel="novelty", title="Novelty, and its threshold")
     return panel

@@ -13,14 +13,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm.auto import trange
 
-from ..nn.pretrained import PretrainedEncoder, max_over_time
-from ..nn.series import soft_log, standardize
+from ..nn.pretrained import PretrainedEncoder
+from ..nn.series import standardize
 from ..saving.files import replacing
 from ..training.devices import seeded
 from ..training.optimizers import Muon
 from .synthetic import dataset
 
-UPDATES, DATASETS_PER_UPDATE, SAVE_EVERY = 12_000, 2, 200
+UPDATES, DATASETS_PER_UPDATE, SAVE_EVERY = 15_000, 2, 200
 N_CASES, LENGTHS = 48, (192, 256, 384)
 # For Muon's matrices, and for the other weights.
 RATES = (2e-3, 3e-3)
@@ -47,13 +47,8 @@ class Learner(nn.Module):
         return F.cross_entropy(self.log_gain.exp() * held_out, labels)
 
     def _features(self, x: Tensor) -> Tensor:
-        """Return the shape, and the texture at thresholds drawn at random."""
         gains = self.encoder.gains(self.encoder.respond(x[:12]), None).mean(0).exp()
-        responses = self.encoder.respond(x, 1, gains)[:, 0]
-        thresholds = torch.randn(2, responses.shape[2]).to(x.device)
-        shares = [3 * (responses - at).clamp(-0.2, 0.2).mean(1) for at in thresholds]
-        extremes = [soft_log(max_over_time(signed, None)) for signed in (responses, -responses)]
-        return torch.cat([self.encoder(x, None, gains)[:, 0], *shares, *extremes], 1)
+        return self.encoder(x, None, gains)[:, 0]
 
 
 def pretrain(folder: Path, n_updates: int, seed: int, device: torch.device) -> Path:

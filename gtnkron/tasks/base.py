@@ -26,6 +26,8 @@ class Task(ABC):
     kind: ClassVar[str]
     head: ClassVar[type[Head]] = CaseHead
     per_case: ClassVar[bool] = True
+    memorises: ClassVar[bool] = False
+    """Whether overlapping windows of one recording are no better than one for training."""
     output_name: ClassVar[str] = "probabilities"
     metric_name: ClassVar[str] = "valid_acc"
     gains: ClassVar[tuple[float, ...]] = tuple(2 ** (third / 3) for third in range(-3, 21))

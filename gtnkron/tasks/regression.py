@@ -18,6 +18,7 @@ class Regression(ColumnsTask):
 
     kind = "regression"
     output_name = "predictions"
+    memorises = True
     metric_name = "valid_r2"
     gains = (0.25, 0.5, 0.75, 1.0)
 

@@ -45,7 +45,7 @@ class Replayer:
     ) -> None:
         self.step, self.optimizer, self.backbone = step, optimizer, backbone
         self.longest, self.ragged = int(lengths.max()), lengths.min() < lengths.max()
-        self.recordings: dict[torch.Size, Recording | None] = {}
+        self.recordings: dict[tuple[int, ...], Recording | None] = {}
         self.pool, self.rate = torch.cuda.graph_pool_handle(), torch.zeros((), device=device)
 
     @contextmanager
@@ -63,7 +63,7 @@ class Replayer:
         if n_cases * self.backbone.activations(width) > MAX_FLOATS:
             return self.step(batch)
         batch = _padded(batch, width) if self.ragged else batch
-        shape = batch.x.shape
+        shape = (*batch.x.shape, batch.lengths is None)
         if shape not in self.recordings:  # Libraries and the optimiser set themselves up here.
             self.recordings[shape] = None
             return self.step(batch)

@@ -2,13 +2,20 @@ import numpy as np
 import pytest
 import sklearn.exceptions
 import sktime.exceptions
-from gtnkron.parameters import RULES
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sktime.base import load
 from sktime.utils.estimator_checks import check_estimator
 
-from gtnkron import GTNClassifier, KronTimeClassifier
+from gtnkron import (
+    GTNClassifier,
+    GTNRegressor,
+    KronTimeClassifier,
+    KronTimeRegressor,
+    KronTimeSegmenter,
+    SeriesEncoder,
+)
+from gtnkron.parameters import RULES
 from tests.helpers import assert_close, multiindex, small, waves
 
 X, y = waves()
@@ -20,15 +27,24 @@ SKLEARN_FAILURES = {
 
 @parametrize_with_checks(
     [
-        small(cls, embedding="auto", max_epochs=8, batch_size=64, learning_rate=0.02)
-        for cls in (GTNClassifier, KronTimeClassifier)
-    ],
+        small(cls, embedding="auto", max_epochs=8, batch_size=64, learning_rate=0.02, pretrained=on)
+        for cls, on in [
+            (GTNClassifier, "auto"),
+            (KronTimeClassifier, False),
+            (GTNRegressor, False),
+            (KronTimeRegressor, "auto"),
+        ]
+    ]
+    + [SeriesEncoder()],
     expected_failed_checks=lambda _: SKLEARN_FAILURES,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.parametrize(
+    "cls", [GTNClassifier, KronTimeClassifier, GTNRegressor, KronTimeRegressor]
+)
 def test_sktime_checks(cls):
     results = check_estimator(cls, verbose=False)
     failed = {name: result for name, result in results.items() if result != "PASSED"}
@@ -61,13 +77,24 @@ def test_a_refit_forgets_channels_lengths_and_classes(cls):
     assert_close(clf.predict_proba(other), small(cls).fit(other, labels).predict_proba(other))
 
 
+@pytest.mark.parametrize(
+    "cls",
+    [
+        GTNClassifier,
+        KronTimeClassifier,
+        GTNRegressor,
+        KronTimeRegressor,
+        KronTimeSegmenter,
+        SeriesEncoder,
+    ],
+)
 def test_every_parameter_is_checked_and_documented(cls):
     for name, default in cls().get_params().items():
         assert f"\n{name} : " in cls.__doc__
         entry = cls.__doc__.split(f"\n{name} : ")[1].split("\n")[0]
         assert entry.endswith((f"default={default!r}".replace("'", '"'), "optional"))
         with pytest.raises(ValueError, match=f"{name} must be {RULES[name].wanted[:5]}"):
-            cls(**{name: -1.5}).fit(X, y)
+            cls(**{name: -1.5}).fit(X, y[:, None].repeat(50, 1) if cls is KronTimeSegmenter else y)
 
 
 def test_parameters_that_conflict_name_each_other():
@@ -75,3 +102,23 @@ def test_parameters_that_conflict_name_each_other():
         GTNClassifier(d_model=30).fit(X, y)
     with pytest.raises(ValueError, match=r"stride=9.*patch_size=4"):
         KronTimeClassifier(patch_size=4, stride=9).fit(X, y)
+
+
+def test_inherited_members_work_or_refuse_and_lose_nothing(fitted):
+    expected = fitted.predict_proba(X)
+    with pytest.raises(ValueError, match="warm_start=True"):
+        fitted.pretrain(X)
+    assert fitted.is_fitted
+    assert fitted.fit_time_ > 0
+    assert_close(fitted._predict_proba(X), expected, 0)
+    assert fitted._predict(X).tolist() == fitted.predict(X).tolist()
+    assert fitted.get_pretrained_params() == {}
+
+
+def test_out_of_fold_predictions_take_text_labels_and_a_fold_that_lacks_a_class(cls):
+    labels = np.array(["slow", "fast"])[y]
+    assert (small(cls).fit_predict(X, labels, cv=2) == labels).mean() > 0.8
+    labels[0] = "odd"
+    probabilities = small(cls).fit_predict_proba(X, labels, cv=2)
+    assert probabilities[0, 1] == 0 < probabilities[:, 1].max()
+    assert (np.unique(labels)[probabilities.argmax(1)] == labels).mean() > 0.8

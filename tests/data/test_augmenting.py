@@ -34,11 +34,14 @@ def only_differing_in(kind, n, length, seed):
 def test_the_defaults_erase_no_label(cls, kind, length):
     """Only the number of epochs is lower than by default."""
     clf = cls(max_epochs=50, random_state=0).fit(*only_differing_in(kind, 60, length, seed=0))
-    assert clf.score(*only_differing_in(kind, 100, length, seed=1)) >= 0.9
+    X, y = only_differing_in(kind, 100, length, seed=1)
+    assert min(clf.score(X, y), clf.nets_[0].score(X, y)) >= 0.9
 
 
 def test_only_the_harmful_change_is_weakened(cls):
-    clf = cls(max_epochs=1, random_state=0).fit(*only_differing_in("amplitude", 60, 2000, seed=0))
+    clf = cls(max_epochs=1, pretrained=False, random_state=0).fit(
+        *only_differing_in("amplitude", 60, 2000, seed=0)
+    )
     strengths = clf.resolved_params_["augment_strengths"]
     assert strengths["relevel"] < strengths["shift"] == 1
 
@@ -49,7 +52,9 @@ def test_one_pair_among_many_classes_keeps_its_timing(cls):
     bumps = 2 * np.exp(-(((time - 450 - 120 * y[:, None]) / 15) ** 2))
     X += np.where(y[:, None] < 2, bumps, np.sin(0.2 * y[:, None] * time))
     assert (
-        cls(max_epochs=1, random_state=0).fit(X, y).resolved_params_["augment_strengths"]["shift"]
+        cls(max_epochs=1, pretrained=False, random_state=0)
+        .fit(X, y)
+        .resolved_params_["augment_strengths"]["shift"]
         < 0.25
     )
 

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,12 +27,14 @@ TEXT = np.array(["01A", "007"])[y]
         y == 1,
         2 * y - 1,
         12 * y + 1,
+        np.array([b"a", b"\xff"])[y],
+        np.array([0, 9], "M8[D]")[y],
     ],
 )
 def test_the_same_labels_come_back(cls, labels):
     clf = small(cls).fit(X, labels)
-    assert clf.predict(X).tolist() == list(labels)
-    assert clf.classes_[clf.predict_proba(X).argmax(1)].tolist() == list(labels)
+    assert list(clf.predict(X)) == list(labels)
+    assert list(clf.classes_[clf.predict_proba(X).argmax(1)]) == list(labels)
     assert clf.score(X, labels) == 1
 
 
@@ -48,7 +52,11 @@ def test_a_one_column_frame_holds_labels(cls):
         (pd.Series([pd.NA, *y[1:]], dtype="Int64"), "missing label.*case 0"),
         (np.linspace(0, 1, 24), "continuous"),
         (y[:-1], "24 cases but y has 23"),
-        (np.eye(2)[y], "one model per label"),
+        (np.eye(2)[y] * 2, "zeros and ones.*MultiOutputClassifier"),
+        (pd.cut(y, 2), "Interval objects.*astype"),
+        ([datetime.date(2020, 1, 1 + day) for day in y], "date objects.*astype"),
+        (pd.Series(pd.to_datetime(y, unit="D", utc=True)), "Timestamp objects.*astype"),
+        (pd.period_range("2020", periods=2, freq="Y")[y], "Period objects.*astype"),
         ([1, "a"] * 12, "mixes types"),
     ],
 )

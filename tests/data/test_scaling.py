@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gtnkron.data.scaling import bridge_gaps
-from tests.helpers import assert_close, frames, small, waves
+from tests.helpers import assert_close, small, waves
 
 X, y = waves()
 X_test, y_test = waves(seed=1)
@@ -15,7 +15,7 @@ X_test, y_test = waves(seed=1)
 
 @pytest.mark.parametrize(("gain", "offset"), [(1e-6, 0), (1e6, 0), (1, 1e9)])
 def test_units_and_offsets_change_nothing(cls, fitted, gain, offset):
-    clf = small(cls).fit(X.astype(float) * gain + offset, y)
+    clf = small(cls, pretrained=True).fit(X.astype(float) * gain + offset, y)
     actual = clf.predict_proba(X_test.astype(float) * gain + offset)
     assert_close(actual, fitted.predict_proba(X_test), 5e-3)
 
@@ -28,7 +28,7 @@ def test_units_and_offsets_change_nothing(cls, fitted, gain, offset):
 def test_a_flaw_does_not_harm_the_other_cases(cls, where, value):
     flawed = X.copy()
     flawed[where] = value
-    clf = small(cls).fit(flawed, y)
+    clf = small(cls, pretrained=True).fit(flawed, y)
     assert np.isfinite(clf.predict_proba(flawed)).all()
     assert clf.score(X_test, y_test) == 1
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from gtnkron.nn import GTN, KronTime
 from gtnkron.nn.encoder import BatchNorm
-from gtnkron.nn.layers import Conv, Linear
+from gtnkron.nn.layers import Conv, Linear, convolve_as_product
 from gtnkron.nn.series import resample
 from gtnkron.nn.spectral import Spectrum
 
@@ -142,4 +142,6 @@ def test_both_ways_to_convolve_are_conv1d(size, stride, dilation, n_tokens):
     padding = dilation * (size // 2)
     expected = torch.conv1d(x.mT, conv.weight.mT, conv.bias, stride, padding, dilation).mT
     assert_close(conv(x), expected)
-    assert_close(conv.as_product(x), expected)
+    assert_close(
+        convolve_as_product(x, conv.weight, conv.bias, stride, dilation, padding), expected
+    )

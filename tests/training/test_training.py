@@ -80,7 +80,7 @@ def test_the_weighted_loss_matches_a_hand_calculation(
 
 def test_cases_of_weight_zero_are_as_if_absent(cls, fitted):
     junk = np.concatenate([X, 1e3 * X[:6]]), np.concatenate([y, 1 - y[:6]])
-    clf = small(cls).fit(*junk, sample_weight=np.arange(30) < 24)
+    clf = small(cls, pretrained=True).fit(*junk, sample_weight=np.arange(30) < 24)
     assert_close(clf.predict_proba(X), fitted.predict_proba(X))
 
 
@@ -203,7 +203,9 @@ def test_mixed_precision_with_padding(cls, precision):
 
 def test_fit_works_where_gradients_are_off(cls, fitted):
     with torch.inference_mode():
-        assert_close(small(cls).fit(X, y).predict_proba(X), fitted.predict_proba(X))
+        assert_close(
+            small(cls, pretrained=True).fit(X, y).predict_proba(X), fitted.predict_proba(X)
+        )
 
 
 @pytest.mark.parametrize("shape", [(16, 64), (64, 16), (16, 3, 20)])
@@ -229,7 +231,7 @@ def test_weight_decay_is_decoupled(name):
 def test_torchs_default_dtype_does_not_matter(cls):
     torch.set_default_dtype(torch.float64)
     try:
-        clf = copy.deepcopy(small(cls).fit(*ragged()))
+        clf = copy.deepcopy(small(cls, pretrained=True).fit(*ragged()))
         assert clf.score(*ragged()) == 1
         assert torch.get_default_dtype() == torch.float64
     finally:

@@ -1,0 +1,83 @@
+"""The data of the tasks beyond classification. Each loader gives a training and a test part."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+Part = tuple[Any, Any]
+WINDOW, HOP = 128, 64
+# 20 seconds at 50 Hz.
+STRETCH = 1000
+CYCLES, MAX_LIFE = 30, 125
+
+
+def _recordings(path: Path, split: str) -> Part:
+    with np.load(path) as file:
+        X, lengths, y = (file[f"{part}_{split}"] for part in ("X", "len", "y"))
+    cases = [x[:, :n].astype(np.float32) for x, n in zip(X, lengths, strict=True)]
+    return cases, y if y.ndim == 1 else [row[:n] for row, n in zip(y, lengths, strict=True)]
+
+
+def hapt(folder: Path, split: str) -> Part:
+    """Recordings with a label for each step, and NaN where there is none."""
+    X, y = _recordings(folder / "tasks" / "HAPT.npz", split)
+    return X, [np.where(labels > 0, labels, np.nan) for labels in y]
+
+
+def windows(x: np.ndarray, size: int, hop: int) -> np.ndarray:
+    return sliding_window_view(x, size, -1)[..., ::hop, :].swapaxes(0, -2)
+
+
+def centre_windows(X: list[np.ndarray], y: list[np.ndarray], hop: int = HOP) -> Part:
+    """Cut recordings into windows, and keep those with a label at their centre."""
+    cases = np.concatenate([windows(x, WINDOW, hop) for x in X])
+    labels = np.concatenate([windows(row, WINDOW, hop)[:, WINDOW // 2] for row in y])
+    return cases[~np.isnan(labels)], labels[~np.isnan(labels)].astype(int)
+
+
+def hapt_windows(folder: Path, split: str, hop: int = HOP) -> Part:
+    return centre_windows(*hapt(folder, split), hop if split == "train" else HOP)
+
+
+def hapt_stretches(folder: Path, split: str) -> Part:
+    """Stretches of 20 seconds, with the activities that occur in each."""
+    X, y = hapt(folder, split)
+    steps = np.concatenate([windows(row, STRETCH, STRETCH) for row in y])
+    occurs = (steps[..., None] == np.arange(1, 13)).any(1).astype(int)
+    return np.concatenate([windows(x, STRETCH, STRETCH) for x in X]), occurs
+
+
+def cmapss(folder: Path, split: str) -> Part:
+    """Windows of an engine's cycles and its life left: all in training, the last in the test."""
+    X, y = _recordings(folder / "tasks" / "CMAPSS.npz", split)
+    cut = [windows(x, CYCLES, 1)[None if split == "train" else -1 :] for x in X]
+    left = [life + np.arange(len(own))[::-1] for own, life in zip(cut, y, strict=True)]
+    return np.concatenate(cut), np.concatenate(left).clip(max=MAX_LIFE).astype(float)
+
+
+def _from_aeon(loader: str, folder: Path, split: str) -> Part:
+    import aeon.datasets
+
+    return getattr(aeon.datasets, loader)(split=split)
+
+
+def tecator(folder: Path, split: str) -> Part:
+    from sktime.datasets import load_tecator
+
+    return load_tecator(split=split, return_type="numpy3D", y_dtype="float")
+
+
+LOADERS: dict[str, Callable[[Path, str], Part]] = {
+    "HAPT": hapt,
+    "HAPT windows": hapt_windows,
+    "HAPT dense windows": partial(hapt_windows, hop=8),
+    "HAPT stretches": hapt_stretches,
+    "C-MAPSS": cmapss,
+    "Covid3Month": partial(_from_aeon, "load_covid_3month"),
+    "CardanoSentiment": partial(_from_aeon, "load_cardano_sentiment"),
+    "Tecator": tecator,
+}

@@ -1,0 +1,192 @@
+"""What an index or a name says is heard, in every container."""
+
+import dask.array
+import h5py
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+import xarray as xr
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gtnkron import GTNClassifier
+from gtnkron.data.inputs import as_panel
+from tests.helpers import NAMES, assert_close, frames, multiindex, nan_padded, ragged, small, waves
+
+X, y = waves()
+CLOCKS = {
+    "dates": lambda steps: pd.to_datetime(1.7e12 + 20 * steps, unit="ms", utc=True),
+    "durations": lambda steps: pd.to_timedelta(20 * steps, unit="ms"),
+    "seconds": lambda steps: pd.Index(100 + steps / 50),
+    "ticks": lambda steps: pd.Index((200 * steps).round().astype(int), name="time"),
+}
+CONTAINERS = {
+    "list": list,
+    "multiindex": lambda cases: pd.concat(dict(enumerate(cases))),
+    "nested": lambda cases: pd.DataFrame([dict(case.items()) for case in cases]),
+}
+
+
+def timed(cases, pace=1.0, clock="dates"):
+    return [f.set_axis(CLOCKS[clock](pace * np.arange(len(f)))) for f in frames(cases)]
+
+
+def values(held):
+    panel = as_panel(held)
+    return [panel.case(i)[:, :length] for i, length in enumerate(panel.lengths)]
+
+
+@pytest.fixture(scope="module")
+def clf():
+    return small(GTNClassifier, max_epochs=2).fit(timed(X), y)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("clock", CLOCKS)
+@given(st.integers(0, 999), st.sampled_from([0, 0.3]), st.sampled_from([0, 0.1]))
+def test_rows_follow_their_times_and_absent_ones_are_missing(
+    container, clock, seed, absent, jitter
+):
+    rng, held, expected = np.random.default_rng(seed), [], []
+    for frame in frames(X[:3]):
+        kept = (rng.random(50) >= absent) | (np.arange(50) % 49 == 0)
+        index = CLOCKS[clock](np.arange(50) + rng.uniform(-jitter, jitter, 50))
+        held.append(frame.set_axis(index)[kept].sample(frac=1, random_state=rng))
+        expected.append(np.where(kept, frame.T, np.nan))
+    np.testing.assert_array_equal(values(CONTAINERS[container](held)), expected)
+
+
+@given(st.integers(0, 999), st.floats(0.1, 0.45))
+def test_heavy_jitter_adds_no_step(seed, jitter):
+    rng = np.random.default_rng(seed)
+    held = [f.set_axis(np.arange(50) + rng.uniform(-jitter, jitter, 50)) for f in frames(X[:3])]
+    np.testing.assert_array_equal(values(held), X[:3])
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        np.arange(50) ** 2,
+        np.random.default_rng(0).permutation(50),
+        [f"row {i}" for i in range(50)],
+        np.random.default_rng(0).exponential(size=50).cumsum(),
+        pd.to_datetime(np.arange(50) // 10, unit="s"),
+        pd.date_range("2020", periods=50, freq="MS"),
+    ],
+    ids=["row numbers", "shuffled numbers", "names", "irregular", "coarse", "months"],
+)
+def test_an_index_that_is_no_even_clock_leaves_the_rows_as_they_are(index):
+    np.testing.assert_array_equal(values([f.set_axis(index) for f in frames(X[:2])]), X[:2])
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(("pace", "hertz"), [(2, "25"), (0.5, "100"), (1.25, "40")])
+def test_another_rate_is_an_error_that_gives_both(clf, container, pace, hertz):
+    with pytest.raises(ValueError, match=rf"Case 0.*\({hertz} Hz\).*training.*\(50 Hz\)"):
+        clf.predict(CONTAINERS[container](timed(X, pace)))
+    with pytest.raises(ValueError, match=rf"Case 3.*\({hertz} Hz\).*most cases.*\(50 Hz\)"):
+        as_panel(CONTAINERS[container](timed(X[:3]) + timed(X[:1], pace)))
+
+
+def test_the_rate_is_saved_and_other_kinds_of_index_are_not_compared_with_it(clf, tmp_path):
+    clf.to_safetensors(tmp_path / "model")
+    with pytest.raises(ValueError, match="25 Hz"):
+        GTNClassifier.from_safetensors(tmp_path / "model").predict(timed(X, 2))
+    for held in (X, multiindex(X), timed(X, clock="durations")):
+        assert_close(clf.predict_proba(held), clf.predict_proba(timed(X)), 0)
+
+
+def test_attribution_comes_back_on_the_users_rows(clf):
+    (case,) = timed(X[:1])
+    holed = case.drop(case.index[[5, 6, 20]]).iloc[::-1]
+    (expected,) = clf.attribute([holed.reindex(case.index)])
+    pd.testing.assert_frame_equal(clf.attribute([holed])[0], expected.loc[holed.index])
+
+
+def test_shuffled_rows_do_not_shuffle_the_labels(clf):
+    shuffled = multiindex(X).sample(frac=1, random_state=0)
+    for method in (small(GTNClassifier).fit, clf.score):
+        with pytest.raises(ValueError, match=r"y\.loc\[X.index.unique\(0\)\].*to_numpy"):
+            method(shuffled, pd.Series(y))
+    assert clf.score(shuffled, pd.Series(y).loc[shuffled.index.unique(0)]) == clf.score(X, y)
+    table = pd.DataFrame(X[:, 0]).iloc[::-1]
+    assert small(GTNClassifier).fit(table, pd.Series(y[::-1])).score(X[:, 0], y) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (CONTAINERS["multiindex"](timed(X)).swaplevel(), "swaplevel"),
+        (multiindex(X).swaplevel(), "swaplevel"),
+        (nan_padded(ragged()[0]).transpose(0, 2, 1), r"padding in time.*transpose\(0, 2, 1\)"),
+        (torch.utils.data.TensorDataset(torch.tensor(X)), r"\(cases, channels, time\).*Dataset"),
+        ([f.set_axis(np.r_[:49, 10**6] / 1) for f in frames(X)], "Cut it at its long breaks"),
+        ([f.set_axis(np.r_[:49, np.nan]) for f in frames(X)], "missing time"),
+        ([f.set_axis(np.r_[:49, 3.0]) for f in frames(X)], "repeated times"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_ambiguous_layout_names_its_cure(bad, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        small(GTNClassifier).fit(bad, y)
+
+
+CUBE = xr.DataArray(X, dims=["case", "channel", "time"], coords={"channel": NAMES})
+DATED = CUBE.assign_coords(time=CLOCKS["durations"](np.arange(50)))
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        CUBE.sel(channel=["z", "x", "y"]),
+        CUBE.transpose("case", "time", "channel"),
+        CUBE.rename(case="trial", channel="sensor").transpose("time", "sensor", "trial"),
+        DATED.isel(time=slice(None, None, -1)).rename(time="when").transpose("when", ...),
+        CUBE.to_dataset("channel")[["y", "z", "x"]],
+        list(CUBE.transpose("case", "time", "channel").sel(channel=["z", "x", "y"])),
+        [pl.DataFrame(dict(zip(NAMES, case, strict=True))).select("z", "x", "y") for case in X],
+        [
+            pl.DataFrame({"at": DATED.time.values, **dict(zip(NAMES, case, strict=True))}).reverse()
+            for case in X
+        ],
+    ],
+    ids=range(8),
+)
+def test_xarray_and_polars_are_matched_by_name(clf, held):
+    assert_close(clf.predict_proba(held), clf.predict_proba(X), 0)
+
+
+def test_attribution_of_an_xarray_keeps_its_layout(clf):
+    held = CUBE[:1].sel(channel=["z", "x", "y"]).transpose("time", ...)
+    shares = clf.attribute(held).sel(channel=NAMES).transpose(*CUBE.dims)
+    assert_close(shares, clf.attribute(X[:1]), 0)
+
+
+def test_a_flat_polars_table_is_held_to_its_columns_as_pandas_is():
+    table = pl.DataFrame(X[:, 0])
+    clf = small(GTNClassifier, max_epochs=1).fit(table, y)
+    assert_close(clf.predict_proba(table), clf.predict_proba(X[:, 0]), 0)
+    with pytest.raises(ValueError, match="another order"):
+        clf.predict(table.select(table.columns[::-1]))
+
+
+@pytest.mark.parametrize("library", ["h5py", "zarr", "dask"])
+@pytest.mark.parametrize("data", [X, X[:, 0], list(X), list(X[:, 0])], ids=range(4))
+def test_stored_arrays_are_read_in_batches(library, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("gtnkron.data.panel.CHUNK_VALUES", 200)
+    clf = small(GTNClassifier, max_epochs=1, batch_size=4)
+    expected = clf.fit(data, y).predict_proba(data)
+    with h5py.File(tmp_path / "X.h5", "w") as file:
+        store = {
+            "h5py": lambda array: file.create_dataset(str(len(file)), data=array),
+            "zarr": zarr.array,
+            "dask": lambda array: dask.array.from_array(array, chunks=25),
+        }[library]
+        held = list(map(store, data)) if isinstance(data, list) else store(data)
+        monkeypatch.setattr("gtnkron.data.batching.Store", None)
+        if library != "dask":  # Which turns what it has selected into numpy that way.
+            monkeypatch.setattr(type(store(X)), "__array__", None)
+        assert_close(clf.fit(held, y).predict_proba(held), expected)

@@ -1,0 +1,97 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.metrics import r2_score
+
+from gtnkron import GTNRegressor, KronTimeRegressor
+from gtnkron.data.inputs import as_panel
+from gtnkron.data.overlap import repetition
+from tests.helpers import assert_close, run_onnx, small
+
+
+@pytest.fixture(params=[GTNRegressor, KronTimeRegressor])
+def cls(request):
+    return request.param
+
+
+def pulses(n, seed, length=60):
+    """A pulse in noise. The targets are its height and its time."""
+    rng = np.random.default_rng(seed)
+    height, time = rng.uniform(1, 3, (n, 1)), rng.uniform(0.3, 0.7, (n, 1))
+    X = height * np.exp(-((10 * (np.linspace(0, 1, length) - time)) ** 2))
+    X = (X + 0.05 * rng.normal(size=X.shape))[:, None]
+    return X, pd.DataFrame({"height": height[:, 0], "time": time[:, 0]})
+
+
+X, Y = pulses(100, 0)
+X_test, Y_test = pulses(50, 1)
+
+
+@pytest.mark.parametrize("target", ["height", "time"])
+@pytest.mark.parametrize("length", [60, 1100])
+def test_augmentation_erases_neither_amplitude_nor_timing(cls, target, length):
+    (X, Y), (X_test, Y_test) = pulses(100, 0, length), pulses(50, 1, length)
+    model = small(cls, embedding="auto", max_epochs=15).fit(X, Y[target])
+    assert model.score(X_test, Y_test[target]) > 0.9
+
+
+def test_the_targets_units_do_not_matter(cls):
+    plain, moved = (
+        small(cls, pretrained=True, max_epochs=2).fit(X, y).predict(X_test)
+        for y in (Y.to_numpy(), Y.to_numpy() * [1e-6, 1e3] + [0, 1e9])
+    )
+    assert_close((moved - [0, 1e9]) / [1e-6, 1e3], plain, 1e-3)
+
+
+def test_predictions_take_the_form_of_y_and_columns_are_matched_by_name(cls, tmp_path):
+    model = cls(max_epochs=0, random_state=0)
+    assert model.fit(X, Y["time"]).predict(X_test).shape == (50,)
+    assert model.fit(X, Y[["time"]].to_numpy()).predict(X_test).shape == (50, 1)
+    assert_close(model.fit(X, np.full(100, 7)).predict(X_test), 7)
+    predicted = model.fit(X, Y).predict(X_test)
+    assert list(predicted) == ["height", "time"]
+    assert model.score(X_test, Y_test[["time", "height"]]) == r2_score(Y_test, predicted) > 0.9
+    model.to_safetensors(tmp_path / "model")
+    for copy in (cls.from_safetensors(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        pd.testing.assert_frame_equal(copy.predict(X_test), predicted)
+
+
+def test_attributions_add_up_in_the_targets_units():
+    flat = np.median(X_test[:1, :, :59], 2, keepdims=True).repeat(59, 2)
+    model = small(GTNRegressor).fit([*X[1:], flat[0]], Y * 100)
+    case, base = model.predict([X_test[0, :, :59], flat[0]])["time"]
+    assert model.attribute(X_test[:1, :, :59], "time").sum() == pytest.approx(case - base, abs=1e-3)
+
+
+def test_onnx_gives_the_predictions(tmp_path):
+    model = small(GTNRegressor, max_epochs=1, towers="channel").fit(X, Y + 1e9)
+    model.to_onnx(tmp_path / "model.onnx")
+    predictions, metadata = run_onnx(tmp_path / "model.onnx", X_test)
+    assert_close(predictions, model.predict(X_test), 1e-4)
+    assert metadata["targets"] == ["height", "time"]
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (Y[1:], "100 cases but y has 99"),
+        (Y.mask(Y.iloc[7, 1] == Y), r"missing target \(NaN\) for case 7"),
+        (Y["time"].replace(Y.iloc[7, 1], np.inf), "infinite for case 7"),
+        (Y["time"].astype(str), "string values.*classifier"),
+        (np.ones((100, 2, 2)), r"\(cases, columns\)"),
+    ],
+    ids=range(5),
+)
+def test_bad_targets_say_what_is_wrong(cls, y, message):
+    with pytest.raises(ValueError, match=message):
+        small(cls).fit(X, y)
+
+
+@pytest.mark.parametrize(("hop", "expected"), [(40, 1), (11, 3), (1, 33)])
+def test_overlapping_windows_are_recognised_in_any_order(hop, expected):
+    rng = np.random.default_rng(0)
+    windows = sliding_window_view(rng.normal(size=(2, 5000)), 40, 1)[:, ::hop].swapaxes(0, 1)
+    assert repetition(as_panel(rng.permutation(windows))) == pytest.approx(expected, rel=0.02)
