@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import accuracy, models, report, speed
+from . import accuracy, faults, models, report, speed, tasks
 
 HERE = Path(__file__).parent
 
@@ -25,6 +25,13 @@ command.add_argument("--models", nargs="+", choices=models.MODELS, metavar="MODE
 command.add_argument("--seeds", nargs="+", type=int, help="run only these")
 command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
 command.set_defaults(main=accuracy.main)
+
+for name, module in (("tasks", tasks), ("faults", faults)):
+    command = commands.add_parser(name, parents=[running], help=module.__doc__)
+    command.add_argument("--datasets", nargs="+", help="run only these")
+    command.add_argument("--seeds", nargs="+", type=int, help="run only these")
+    command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
+    command.set_defaults(main=module.main)
 
 command = commands.add_parser("speed", parents=[running], help=speed.__doc__)
 command.add_argument("measurements", nargs="+", choices=["all", *speed.MEASUREMENTS])

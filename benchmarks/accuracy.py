@@ -1,6 +1,7 @@
 """Fit and score models on datasets, skipping the runs that are already stored."""
 
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from functools import cache
@@ -14,8 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from gtnkron import KronTimeClassifier
 
-from . import datasets, models, store
-from .datasets import BAYDOGAN_9, LONG, LONG_UCR, SHORT, UEA, UNSEEN, Split
+from . import ablations, datasets, models, store
+from .datasets import BAYDOGAN_9, FEW, LONG, SHORT, UCR, UEA, UNSEEN, Split
 
 
 class Run(NamedTuple):
@@ -24,7 +25,7 @@ class Run(NamedTuple):
     seed: int
     scored_on: str
     """Either "validation", or the test split: as it is ("test"), with "scattered" values or "gaps"
-    missing, or also scored after "each epoch", which the fit records but does not act on."""
+    missing, or after training on "four a class"."""
 
 
 def grid(sets: Iterable[str], names: Iterable[str], seeds: int = 3, on: str = "test") -> list[Run]:
@@ -38,23 +39,27 @@ ABLATION_LONG = ("ACSF1", "BinaryHeartbeat", "BonnEEG", "CatsDogs", "PigCVP")
 EXPERIMENTS = {
     # Seed 0 of each default beside its peers. These runs give the timings.
     "peers": grid(SHORT, ["GTN", "MiniRocket", "MultiRocket-Hydra"], 1)
-    + grid(LONG + LONG_UCR, ["KronTime", "MiniRocket"], 1),
-    "defaults": grid(SHORT, ["GTN"]) + grid(LONG + LONG_UCR, ["KronTime"]),
-    "ensemble": grid(UEA, ["GTN ×5"]),
+    + grid(LONG, ["KronTime", "MiniRocket"], 1),
+    "ucr-peers": grid(
+        UCR, ["GTN", "KronTime", "no training", "MiniRocket", "MultiRocket-Hydra"], 1
+    ),
+    "ucr": grid(UCR, ["GTN", "KronTime", "no training"]),
+    "ucr-ablation": grid(UCR, ["no training", *models.ENCODER_ABLATIONS], 1),
+    "few": grid(FEW, ["GTN", "MiniRocket"], on="four a class"),
+    "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
+    "ensemble": grid(UEA, ["GTN network ×5", "GTN network"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
-    "ablation": grid(ABLATION_SHORT, ["GTN", *models.GTN_ABLATIONS], 6, "validation")
-    + grid(ABLATION_LONG, ["KronTime", *models.KRONTIME_ABLATIONS], 6, "validation"),
+    "ablation": grid(ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS], 6, "validation")
+    + grid(ABLATION_LONG, ["KronTime network", *models.KRONTIME_ABLATIONS], 6, "validation"),
     "missing": [
         run
         for pattern in ("test", "scattered", "gaps")
-        for run in grid(["NATOPS", "Epilepsy"], ["GTN", "KronTime"], on=pattern)
+        for run in grid(["NATOPS", "Epilepsy"], ["GTN network", "KronTime network"], on=pattern)
     ],
     "gtn-table1": grid(BAYDOGAN_9, ["GTN"])
     + grid(["JapaneseVowels", "Libras", "ECG"], ["GTN paper"], 1),
-    "gtn-shortfall": grid(["Libras", "ECG"], ["GTN paper"], 1, "each epoch")
-    + grid(["Libras"], models.DIAGNOSES, 1, "each epoch"),
     "gtn-table2": grid(TABLE_2, models.GTN_VARIANTS),
-    "krontime-table1": grid(LONG, ["KronTime", "KronTime batched", "KronTime full"])
+    "krontime-table1": grid(LONG, ["KronTime network", "KronTime batched", "KronTime full"])
     + grid(LONG, ["1-NN"], 1)
     + grid(["BonnEEG", "CatsDogs", "BinaryHeartbeat"], ["KronTime paper"], 1)
     + grid(["BonnEEG"], ["KronTime paper full"], 1),
@@ -78,8 +83,7 @@ def main(args: Namespace) -> None:
         runs = [run for run in runs if run.seed in args.seeds]
     if args.tiny:
         runs = [run._replace(dataset="UnitTest", seed=0) for run in runs]
-    done = store.finished(path, list(Run._fields))
-    jobs = (delayed(score)(run, args) for run in dict.fromkeys(runs) if run not in done)
+    jobs = (delayed(score)(run, args) for run in store.remaining(path, runs, args.jobs))
     for row in Parallel(args.jobs, return_as="generator_unordered")(jobs):
         store.append(path, row, args.device)
         print(*(row[key] for key in Run._fields), f"{row['accuracy']:.1f}%", sep=" | ", flush=True)
@@ -90,6 +94,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
     train, test = _splits(run, args)
     X_train, X_test = train.cases, test.cases
     model = models.MODELS[run.model](random_state=run.seed)
+    warnings.filterwarnings("ignore", "Cases .* get the average")  # The rows count them.
     if run.model in models.PEERS:
         length = max(case.shape[1] for case in X_train + X_test)
         X_train, X_test = datasets.padded(X_train, length), datasets.padded(X_test, length)
@@ -97,12 +102,16 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
     else:
         model.set_params(device=args.device)
         if args.tiny:
-            model.set_params(max_epochs=1, d_model=16, d_ff=16, n_layers=min(model.n_layers, 1))
+            model.set_params(
+                max_epochs=int(model.max_epochs != 0),
+                d_model=16,
+                d_ff=16,
+                n_layers=min(model.n_layers, 1),
+            )
         _warm_up("KronTime" if isinstance(model, KronTimeClassifier) else "GTN", True, args.device)
-    watched = {"X_val": X_test, "y_val": test.labels} if run.scored_on == "each epoch" else {}
     with threadpool_limits(args.threads):
         start = time.perf_counter()
-        model.fit(X_train, train.labels, **watched)
+        model.fit(X_train, train.labels)
         fitted = time.perf_counter()
         probabilities = model.predict_proba(X_test)
         predicted = time.perf_counter()
@@ -116,7 +125,9 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         "fit_s": fitted - start,
         "predict_s": predicted - fitted,
     }
-    history = getattr(model, "history_", [{}])
+    if run.model in ("GTN", "KronTime"):
+        row |= ablations.parts(model, X_test, test.labels)
+    history = getattr(model, "history_", None) or [{}]
     curves = ("train_loss", "valid_loss", "valid_acc") if "valid_loss" in history[0] else ()
     return row | {key: [round(epoch[key], 4) for epoch in history] for key in curves}
 
@@ -125,6 +136,8 @@ def _splits(run: Run, args: Namespace) -> tuple[Split, Split]:
     train, test = datasets.load(run.dataset, args.data)
     if run.scored_on == "validation":
         return datasets.halves(train, run.seed)
+    if run.scored_on == "four a class":
+        return datasets.few(train, 4, run.seed), test
     if run.scored_on in ("scattered", "gaps"):
         train = datasets.with_missing(train, run.scored_on, 2 * run.seed)
         test = datasets.with_missing(test, run.scored_on, 2 * run.seed + 1)

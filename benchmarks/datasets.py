@@ -7,6 +7,8 @@ import numpy as np
 from scipy.io import loadmat
 from sktime.datasets import load_UCR_UEA_dataset
 
+from . import published
+
 BAYDOGAN_7 = (
     "ArabicDigits",
     "CharacterTrajectories",
@@ -21,7 +23,9 @@ UEA = ("ERing", "Epilepsy", "Handwriting", "LSST", "NATOPS")
 SHORT = (*BAYDOGAN_9, *UEA)
 LONG = ("BinaryHeartbeat", "CatsDogs", "BonnEEG", "CWRU", "ESC10", "HeartPCGECG")
 LONG_UCR = ("PigCVP", "ACSF1")
-UNSEEN = ("ArrowHead", "GunPoint", "OSULeaf", "ItalyPowerDemand", "PLAID", "BasicMotions")
+UCR = tuple(published.UCR.index)
+UNSEEN = ("PLAID", "BasicMotions")
+FEW = ("CharacterTrajectories", "Epilepsy", "JapaneseVowels", "Libras", "NATOPS")
 
 
 class Split(NamedTuple):
@@ -63,6 +67,13 @@ def halves(split: Split, fold: int) -> tuple[Split, Split]:
         for start in (fold % 2, 1 - fold % 2)
     )
     return first, second
+
+
+def few(split: Split, per_class: int, seed: int) -> Split:
+    rng = np.random.default_rng(seed)
+    classes = [np.flatnonzero(split.labels == label) for label in np.unique(split.labels)]
+    chosen = np.concatenate([rng.permutation(members)[:per_class] for members in classes])
+    return Split([split.cases[i] for i in chosen], split.labels[chosen])
 
 
 def padded(cases: list[np.ndarray], length: int) -> np.ndarray:

@@ -7,8 +7,12 @@ from typing import Any
 from gtnkron import GTNClassifier, KronTimeClassifier
 
 from . import peers
+from .ablations import VIEWS, random_weights, without
 
 Models = dict[str, Callable[..., Any]]
+
+gtn_network = partial(GTNClassifier, pretrained=False)
+krontime_network = partial(KronTimeClassifier, pretrained=False)
 
 PEERS: Models = {
     "MiniRocket": peers.minirocket,
@@ -19,18 +23,18 @@ PEERS: Models = {
 
 # Table 2 of the GTN paper. Its concatenation keeps the masks of the full model.
 GTN_VARIANTS: Models = {
-    "step": partial(GTNClassifier, towers="step"),
-    "step, mask": partial(GTNClassifier, towers="step", mask="step"),
-    "channel": partial(GTNClassifier, towers="channel"),
-    "channel, mask": partial(GTNClassifier, towers="channel", mask="channel"),
-    "concatenation": partial(GTNClassifier, merge="concat", mask="both"),
-    "gate": partial(GTNClassifier, mask="both"),
+    "step": partial(gtn_network, towers="step"),
+    "step, mask": partial(gtn_network, towers="step", mask="step"),
+    "channel": partial(gtn_network, towers="channel"),
+    "channel, mask": partial(gtn_network, towers="channel", mask="channel"),
+    "concatenation": partial(gtn_network, merge="concat", mask="both"),
+    "gate": partial(gtn_network, mask="both"),
 }
 
 # Figure 3 of the KronTime paper: 5,120 steps make 1,024 tokens.
 DECOMPOSITIONS: Models = {
     "×".join(map(str, levels)): partial(
-        KronTimeClassifier,
+        krontime_network,
         levels=levels,
         attention="batched",
         embedding="linear",
@@ -44,12 +48,6 @@ DECOMPOSITIONS: Models = {
     for levels in [(1024,), (32, 32), (16, 16, 4), (16, 4, 4, 4), (16, 64), (64, 16)]
 }
 
-# The paper's GTN at a quarter of its depth, to find out why it falls short of Table 1.
-DIAGNOSES: Models = {
-    "paper, 2 layers": partial(GTNClassifier.from_paper, n_layers=2),
-    "paper, 2 layers, scaled": partial(GTNClassifier.from_paper, n_layers=2, scale=True),
-}
-
 REMOVALS: dict[str, dict[str, Any]] = {
     "linear embedding": {"embedding": "linear"},
     "no attention layers": {"n_layers": 0},
@@ -59,26 +57,33 @@ REMOVALS: dict[str, dict[str, Any]] = {
     "mean pooling": {"pooling": "mean"},
 }
 GTN_ABLATIONS: Models = {
-    f"GTN, {name}": partial(GTNClassifier, **changes)
+    f"GTN, {name}": partial(gtn_network, **changes)
     for name, changes in (REMOVALS | {"no tower loss": {"tower_loss": 0.0}}).items()
 }
 KRONTIME_ABLATIONS: Models = {
-    f"KronTime, {name}": partial(KronTimeClassifier, **changes)
-    for name, changes in REMOVALS.items()
+    f"KronTime, {name}": partial(krontime_network, **changes) for name, changes in REMOVALS.items()
+}
+
+ENCODER_ABLATIONS: Models = {
+    **{f"no training, no {view}": partial(without, view) for view in VIEWS},
+    "no training, random weights": random_weights,
 }
 
 MODELS: Models = {
     "GTN": GTNClassifier,
-    "GTN ×5": partial(GTNClassifier, n_estimators=5),
+    "GTN network": gtn_network,
+    "GTN network ×5": partial(gtn_network, n_estimators=5),
+    "no training": partial(GTNClassifier, max_epochs=0),
     "GTN paper": GTNClassifier.from_paper,
     "KronTime": KronTimeClassifier,
-    "KronTime batched": partial(KronTimeClassifier, attention="batched"),
-    "KronTime full": partial(KronTimeClassifier, levels=1),
+    "KronTime network": krontime_network,
+    "KronTime batched": partial(krontime_network, attention="batched"),
+    "KronTime full": partial(krontime_network, levels=1),
     "KronTime paper": partial(KronTimeClassifier.from_paper, max_epochs=15),
     "KronTime paper full": partial(KronTimeClassifier.from_paper, max_epochs=15, levels=1),
     "KronTime paper flattened": partial(KronTimeClassifier.from_paper, pooling="flatten"),
     **GTN_VARIANTS,
-    **DIAGNOSES,
+    **ENCODER_ABLATIONS,
     **DECOMPOSITIONS,
     **GTN_ABLATIONS,
     **KRONTIME_ABLATIONS,

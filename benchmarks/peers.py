@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from torch import Tensor, nn
+
+from .task_data import HOP, WINDOW, centre_windows, windows
 
 
 def minirocket(random_state: int) -> Any:
@@ -20,6 +23,53 @@ def multirocket_hydra(random_state: int) -> Any:
     from aeon.classification.convolution_based import MultiRocketHydraClassifier
 
     return MultiRocketHydraClassifier(random_state=random_state, n_jobs=torch.get_num_threads())
+
+
+def minirocket_regressor(random_state: int) -> Any:
+    from aeon.regression.convolution_based import MiniRocketRegressor
+
+    return MiniRocketRegressor(random_state=random_state, n_jobs=torch.get_num_threads())
+
+
+def trees_on_trends(random_state: int) -> Any:
+    return make_pipeline(
+        FunctionTransformer(_trends), ExtraTreesRegressor(random_state=random_state)
+    )
+
+
+def _trends(X: np.ndarray) -> np.ndarray:
+    return np.hstack([X.mean(2), X @ np.linspace(-1, 1, X.shape[2])])
+
+
+class WindowedMiniRocket:
+    """Labels overlapping windows, and gives each step the label of the nearest window's centre."""
+
+    def __init__(self, random_state: int) -> None:
+        self.model = minirocket(random_state)
+
+    def fit(self, X: list[np.ndarray], y: list[np.ndarray]) -> "WindowedMiniRocket":
+        self.model.fit(*centre_windows(X, y))
+        return self
+
+    def predict(self, X: list[np.ndarray]) -> list[np.ndarray]:
+        predicted = []
+        for x in X:
+            labels = self.model.predict(windows(x, WINDOW, HOP).copy())
+            nearest = ((np.arange(x.shape[1]) - WINDOW / 2) / HOP).round().astype(int)
+            predicted.append(labels[nearest.clip(0, len(labels) - 1)])
+        return predicted
+
+
+class MiniRocketPerLabel:
+    def __init__(self, random_state: int) -> None:
+        self.random_state = random_state
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> "MiniRocketPerLabel":
+        self.models = [minirocket(self.random_state).fit(X, column) for column in y.T]
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.column_stack([model.predict(X) for model in self.models])
 
 
 def inception_time(random_state: int, **settings: Any) -> Any:

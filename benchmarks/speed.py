@@ -17,6 +17,9 @@ MEASUREMENTS = {
     "overhead": estimators.overhead,
     "replay": estimators.replay,
     "latency": estimators.latency,
+    "checks": estimators.checks,
+    "channels": estimators.channels,
+    "segment": estimators.segment,
     "containers": estimators.containers,
     "ragged": estimators.ragged,
     "growth": estimators.growth,
@@ -38,6 +41,7 @@ def main(args: Namespace) -> None:
     suited = [name for name in MEASUREMENTS if name not in left_out]
     for name in suited if "all" in args.measurements else args.measurements:
         if (name, args.device) in done:
+            print(f"Skipping {name}, which {path} already holds.")
             continue
         with threadpool_limits(args.threads):
             rows = list(MEASUREMENTS[name](args))

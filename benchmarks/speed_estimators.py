@@ -7,6 +7,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback
 
-from gtnkron import GTNClassifier, KronTimeClassifier
+from gtnkron import GTNClassifier, KronTimeClassifier, KronTimeSegmenter
+from gtnkron.data.screening import Screen
 
 from . import datasets, peers
 from .speed_networks import Rows
@@ -52,13 +54,13 @@ def inception(args: Namespace) -> Rows:
 
 def overhead(args: Namespace) -> Rows:
     """The profiler slows Python and not torch, so this overstates the share outside the steps."""
-    work = {"augment", "infer", "get_loss", "backward", "wrapper"}  # The last is Optimizer.step.
-    callers = {"__iter__", "train_step_single", "step"}
+    work = {"augment", "_outputs", "get_loss", "backward", "wrapper"}  # The last is Optimizer.step.
+    callers = {"batches", "train_step_single", "step"}
     for name, dataset in (("GTN", "JapaneseVowels"), ("KronTime", "BinaryHeartbeat")):
         train = datasets.load("UnitTest" if args.tiny else dataset, args.data)[0]
         make(name, args, max_epochs=1).fit(*train)
         profile = cProfile.Profile()
-        total = seconds(partial(profile.runcall, make(name, args).fit, *train))
+        total = seconds(partial(profile.runcall, make(name, args, pretrained=False).fit, *train))
         inside = sum(
             times[3]
             for (_, _, function), (*_, calls) in pstats.Stats(profile).stats.items()
@@ -101,7 +103,7 @@ def replay(args: Namespace) -> Rows:
 def latency(args: Namespace) -> Rows:
     for name, shape in (("GTN", (12, 29)), ("KronTime", (1, 16_384))):
         X, y = hums(8, *shape)
-        clf = make(name, args, max_epochs=1).fit(X, y)
+        clf = make(name, args, max_epochs=1, pretrained=False).fit(X, y)
         forward = torch.inference_mode()(clf.nets_[0].module_)
         calls = (
             partial(forward, torch.tensor(X[:1], device=args.device)),
@@ -114,6 +116,37 @@ def latency(args: Namespace) -> Rows:
             "predict_proba, ms": whole,
             "added, ms": whole - bare,
         }
+
+
+def checks(args: Namespace) -> Rows:
+    """What the search for faulty sensors adds to a prediction."""
+    for name, dataset in (("GTN", "NATOPS"), ("GTN", "ArabicDigits"), ("KronTime", "HeartPCGECG")):
+        train, test = datasets.load("UnitTest" if args.tiny else dataset, args.data)
+        predict = partial(make(name, args, max_epochs=1).fit(*train).predict_proba, test.cases)
+        unchecked = patch.object(Screen, "_suspects", lambda *_: False)(predict)
+        whole, bare = side_by_side(predict, unchecked, repeats=7)
+        yield {"dataset": dataset, "predict, ms": 1e3 * whole, "added, %": 100 * (whole / bare - 1)}
+
+
+def channels(args: Namespace) -> Rows:
+    for n_channels in (3, 300) if args.tiny else (100, 1000, 3000):
+        clf = make("GTN", args, max_epochs=2, pretrained=False)
+        epoch, megabytes = isolated(args.device, _epoch, clf, (32, n_channels, 50))
+        yield {"channels": n_channels, "epoch, s": epoch, "peak MB": megabytes}
+
+
+def segment(args: Namespace) -> Rows:
+    for n_steps in (10**4,) if args.tiny else (10**6, 10**7):
+        yield {"steps": n_steps} | isolated(args.device, _segment, args.device, n_steps)
+
+
+def _segment(device: str, n_steps: int) -> dict[str, float]:
+    (x,), _ = hums(1, 3, n_steps)
+    segmenter = KronTimeSegmenter(max_epochs=1, device=device, random_state=0)
+    segmenter.fit([x[:, :10_000]], [np.arange(10_000) // 200 % 2])
+    before = reset_peak(device)
+    time = seconds(partial(segmenter.predict, [x]))
+    return {"predict, s": time, "peak MB": (peak_bytes(device) - before) / 1e6}
 
 
 def containers(args: Namespace) -> Rows:
@@ -152,7 +185,8 @@ def growth(args: Namespace) -> Rows:
     for title, (name, params, shape, factors) in trials.items():
         shapes = shape, np.multiply(shape, factors)
         small, large = (
-            isolated(args.device, _epoch, make(name, args, **params), size) for size in shapes
+            isolated(args.device, _epoch, make(name, args, **params, pretrained=False), size)
+            for size in shapes
         )
         yield {
             "trial": title,

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -40,3 +41,17 @@ def read(path: Path) -> pd.DataFrame:
 
 def finished(path: Path, keys: list[str]) -> set[tuple[Any, ...]]:
     return set(read(path).reindex(columns=keys).itertuples(index=False, name=None))
+
+
+def remaining(path: Path, runs: Sequence[Any], n_jobs: int) -> list[Any]:
+    """Return the runs that are not stored, and say how long they should take."""
+    runs, stored = list(dict.fromkeys(runs)), read(path)
+    done = finished(path, list(runs[0]._fields)) if runs else set()
+    left = [run for run in runs if run not in done]
+    print(f"Skipping {len(runs) - len(left)} runs that {path} already holds; {len(left)} are left.")
+    if left and len(stored):
+        seconds = stored.fit_s + stored.predict_s
+        alike = seconds.groupby([stored.dataset, stored.model]).median()
+        total = sum(alike.get((run.dataset, run.model), seconds.median()) for run in left)
+        print(f"Going by the stored runs, they should take {total / n_jobs / 60:.0f} minutes.")
+    return left

@@ -172,7 +172,7 @@ def test_a_rare_class_keeps_its_rate(cls, pretrained):
         noise = np.random.default_rng(seed).normal(size=(1000, 30))
         return noise + 2 * labels[:, None] * np.sin(np.arange(30)), labels
 
-    clf = small(cls, pretrained=pretrained, batch_size=64, max_epochs=6).fit(*rare(0))
+    clf = small(cls, pretrained=pretrained, batch_size=64, max_epochs=20).fit(*rare(0))
     probabilities = clf.predict_proba(rare(1)[0])[:, 1]
     assert 0.01 / 1.5 < probabilities.mean() < 0.015
     assert np.median(probabilities) < 0.005

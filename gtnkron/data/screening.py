@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..nn.layers import real_tokens
 from .panel import Panel
 
 # A limit lies this many times beyond the training cases, and up to as much again for a heavy tail.
@@ -42,14 +41,10 @@ class Extent(NamedTuple):
     n_values: Tensor
 
 
-def _measure(x: Tensor, counted: Tensor | None) -> Extent:
-    repeated = x[..., 1:] == x[..., :-1]
-    if counted is None:
-        low, high, n_values = x, x, torch.tensor(x.shape[2])
-    else:
-        low, high = torch.where(counted, x, math.inf), torch.where(counted, x, -math.inf)
-        repeated, n_values = repeated & counted[..., 1:], _count(counted)
-    return Extent(low.amin(2, True), high.amax(2, True), _count(repeated), n_values)
+def _measure(x: Tensor, counted: Tensor) -> Extent:
+    low, high = torch.where(counted, x, math.inf), torch.where(counted, x, -math.inf)
+    repeated = (x[..., 1:] == x[..., :-1]) & counted[..., 1:]
+    return Extent(low.amin(2, True), high.amax(2, True), _count(repeated), _count(counted))
 
 
 def _count(flags: Tensor) -> Tensor:
@@ -86,12 +81,10 @@ class Screen(nn.Module):
         """Widen the limits to hold these cases. Each stratum may be as extreme as it likes."""
         chunks, parts = list(panel.chunks()), []
         for indices in chunks:
-            x, lengths = _read(panel, indices)
-            counted = _inside(x, lengths)
-            if panel.has_gaps:
-                counted = ~x.isnan() if counted is None else ~x.isnan() & counted
-            parts.append(torch.cat(torch.broadcast_tensors(*_measure(x, counted)), 2).double())
+            x, lengths = panel.read(indices), panel.lengths[indices]
             self.ends_in_zeros |= _ends_in_zeros(x, lengths)
+            counted = ~np.isnan(x) & (np.arange(x.shape[2]) < lengths[:, None, None])
+            parts.append(torch.cat(_measure(*map(torch.from_numpy, (x, counted))), 2).double())
         low, high, repeats, n_values = torch.cat(parts).unbind(2)
         members = torch.from_numpy(strata[np.concatenate(chunks)])
         center = ((low + high) / 2).nanmedian(0).values.nan_to_num()
@@ -110,11 +103,12 @@ class Screen(nn.Module):
 
     def load(self, panel: Panel, indices: np.ndarray) -> Screened:
         """Read some cases, and screen them if a quick look finds anything amiss."""
-        x, lengths = _read(panel, indices)
-        if not (panel.has_gaps or self._suspects(x, lengths)):
-            return Screened(x, lengths, None)
-        x, kept, seen = self(x, torch.from_numpy(panel.lengths[indices]))
-        return Screened(x, kept if kept.min() < x.shape[2] else None, seen)
+        x, lengths, seen = panel.read(indices), panel.lengths[indices], None
+        suspect = panel.has_gaps or self._suspects(x, lengths)
+        values, kept = torch.from_numpy(x), torch.from_numpy(lengths)
+        if suspect:
+            values, kept, seen = self(values, kept)
+        return Screened(values, kept if kept.numpy().min() < x.shape[2] else None, seen)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Screened:
         """Put NaN in place of faults, and take the steps at the end that hold nothing off."""
@@ -138,11 +132,21 @@ class Screen(nn.Module):
         seen = (good & self.watched).any(1) | (inside[:, 0] & ~self.watched.any())
         return Screened(torch.where(good, x, math.nan), lengths.clamp(min=1), seen)
 
-    def _suspects(self, x: Tensor, lengths: Tensor | None) -> bool:
-        extent = _measure(x, _inside(x, lengths))
-        beyond = (extent.low < self.low) | (extent.high > self.high)
-        faulty = (beyond | self._is_faint(extent) | self._is_stuck(extent)).any()
-        return bool(faulty or (not self.ends_in_zeros and _ends_in_zeros(x, lengths)))
+    def _suspects(self, x: np.ndarray, lengths: np.ndarray) -> bool:
+        """Whether `forward` might find anything. This overwrites the padding of x."""
+        padding = x.shape[2] - lengths
+        for short in padding.nonzero()[0]:
+            x[short, :, lengths[short] :] = x[short, :, lengths[short] - 1, None]
+        low, high = x.min(2, keepdims=True), x.max(2, keepdims=True)
+        faint = (high > low) & (high - low < self.faintest.numpy())
+        if (faint | (low < self.low.numpy()) | (high > self.high.numpy())).any():
+            return True
+        repeated = x[..., 1:] == x[..., :-1]
+        if np.count_nonzero(repeated) >= x.shape[1] * padding.sum() + EVIDENCE:
+            repeats = np.count_nonzero(repeated, 2) - padding[:, None]
+            if (repeats > self.repeats.numpy().T * (lengths[:, None] - 1)).any():
+                return True
+        return not (self.ends_in_zeros or x[..., -1].any(1).all())
 
     def _is_faint(self, extent: Extent) -> Tensor:
         """A short stretch of a slow signal moves little, so less is asked of it."""
@@ -175,16 +179,6 @@ def _upper_tenth(values: np.ndarray) -> np.ndarray:
     return np.sort(values, 0)[ranks.astype(int), np.arange(values.shape[1])]
 
 
-def _read(panel: Panel, indices: np.ndarray) -> tuple[Tensor, Tensor | None]:
-    x, lengths = torch.from_numpy(panel.read(indices)), panel.lengths[indices]
-    return x, torch.from_numpy(lengths) if lengths.min() < x.shape[2] else None
-
-
-def _inside(x: Tensor, lengths: Tensor | None) -> Tensor | None:
-    real = real_tokens(lengths, x.shape[2])
-    return None if real is None else real[:, None]
-
-
-def _ends_in_zeros(x: Tensor, lengths: Tensor | None) -> Tensor:
-    last = x[..., -1] if lengths is None else x[torch.arange(len(x)), :, lengths - 1]
-    return ((last.nan_to_num() == 0).all(1) & (last == 0).any(1)).any()
+def _ends_in_zeros(x: np.ndarray, lengths: np.ndarray) -> bool:
+    last = x[np.arange(len(x)), :, lengths - 1]
+    return not np.nan_to_num(last[~np.isnan(last).all(1)]).any(1).all()

@@ -1,7 +1,7 @@
 """Choose a device, and set torch up for a fit without disturbing the caller's state."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from threading import RLock
 
@@ -79,7 +79,9 @@ def inference(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _no_autocast(device: torch.device) -> Iterator[None]:
-    with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
+            stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 
 

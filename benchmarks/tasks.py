@@ -1,0 +1,102 @@
+"""Segmentation, regression, several labels and large data, each beside its peer."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from sklearn.metrics import f1_score, root_mean_squared_error
+from threadpoolctl import threadpool_limits
+
+import gtnkron
+
+from . import peers, store, task_data
+
+
+class Run(NamedTuple):
+    dataset: str
+    model: str
+    seed: int
+
+
+OURS: dict[str, Callable[..., Any]] = {
+    "KronTimeSegmenter": gtnkron.KronTimeSegmenter,
+    "KronTimeSegmenter, no attention": partial(gtnkron.KronTimeSegmenter, n_layers=0),
+    "GTNClassifier": gtnkron.GTNClassifier,
+    "GTNRegressor": gtnkron.GTNRegressor,
+    "KronTimeRegressor": gtnkron.KronTimeRegressor,
+}
+PEERS: dict[str, Callable[..., Any]] = {
+    "MiniRocket": peers.minirocket,
+    "MiniRocket on windows": peers.WindowedMiniRocket,
+    "MiniRocket for each label": peers.MiniRocketPerLabel,
+    "MiniRocket regressor": peers.minirocket_regressor,
+    "extra trees on mean and slope": peers.trees_on_trends,
+}
+REGRESSORS = ["GTNRegressor", "KronTimeRegressor", "MiniRocket regressor"]
+MODELS = {
+    "HAPT": ["KronTimeSegmenter", "KronTimeSegmenter, no attention", "MiniRocket on windows"],
+    "HAPT stretches": ["GTNClassifier", "MiniRocket for each label"],
+    "HAPT windows": ["GTNClassifier", "MiniRocket"],
+    "HAPT dense windows": ["GTNClassifier"],
+    "C-MAPSS": [*REGRESSORS, "extra trees on mean and slope"],
+    "Covid3Month": REGRESSORS,
+    "CardanoSentiment": REGRESSORS,
+    "Tecator": REGRESSORS,
+}
+RUNS = [
+    Run(dataset, model, seed)
+    for seed in range(3)
+    for dataset, names in MODELS.items()
+    for model in names
+    if model in OURS or seed == 0
+]
+
+
+def run_all(name: str, runs: list[Any], score: Callable[..., Any], args: Namespace) -> None:
+    path = args.results / f"{name}{store.suffix(args.device)}.jsonl"
+    seeds = [0] if args.tiny else args.seeds
+    runs = [run for run in runs if run.dataset in (args.datasets or [run.dataset])]
+    runs = [run for run in runs if run.seed in (seeds or [run.seed])]
+    jobs = (delayed(score)(run, args) for run in store.remaining(path, runs, args.jobs))
+    for row in Parallel(args.jobs, return_as="generator_unordered")(jobs):
+        store.append(path, row, args.device)
+        print(row, flush=True)
+
+
+def main(args: Namespace) -> None:
+    run_all("tasks", RUNS, score, args)
+
+
+def score(run: Run, args: Namespace) -> dict[str, Any]:
+    torch.set_num_threads(args.threads)
+    load = task_data.LOADERS[run.dataset]
+    (X, y), (X_test, y_test) = (load(args.data, split) for split in ("train", "test"))
+
+    def make(**params: Any) -> Any:
+        if run.model in PEERS:
+            return PEERS[run.model](random_state=run.seed)
+        return OURS[run.model](random_state=run.seed, device=args.device, **params)
+
+    few = slice(None, None, max(1, len(X) // (1 if run.dataset == "HAPT" else 20)))
+    with threadpool_limits(args.threads):
+        make(max_epochs=1).fit(X[few], y[few]).predict(X[few])  # Imports and compilation.
+        start = time.perf_counter()
+        model = make(**{"max_epochs": 1} if args.tiny else {}).fit(X, y)
+        fitted = time.perf_counter()
+        predicted = model.predict(X_test)
+        times = {"fit_s": fitted - start, "predict_s": time.perf_counter() - fitted}
+    if "regressor" in MODELS[run.dataset][0].lower():
+        return run._asdict() | times | {"RMSE": root_mean_squared_error(y_test, predicted)}
+    if run.dataset == "HAPT":
+        y_test, predicted = np.concatenate(y_test), np.concatenate(predicted)
+        y_test, predicted = y_test[y_test > 0], predicted[y_test > 0]
+    scores = {
+        "accuracy": 100 * np.mean(y_test == predicted),
+        "macro F1": 100 * f1_score(y_test, predicted, average="macro", zero_division=0),
+    }
+    return run._asdict() | times | scores
