@@ -42,7 +42,6 @@ MODELS = {
     "HAPT": ["KronTimeSegmenter", "KronTimeSegmenter, no attention", "MiniRocket on windows"],
     "HAPT stretches": ["GTNClassifier", "MiniRocket for each label"],
     "HAPT windows": ["GTNClassifier", "MiniRocket"],
-    "HAPT dense windows": ["GTNClassifier"],
     "C-MAPSS": [*REGRESSORS, "extra trees on mean and slope"],
     "Covid3Month": REGRESSORS,
     "CardanoSentiment": REGRESSORS,

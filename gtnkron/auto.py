@@ -117,20 +117,23 @@ def training_config(
         pretrained=probe_loss is not None,
         probe_share=0.0
         if probe_loss is None
-        else params.get("probe_share") or _probe_share(panel, probe_loss),
+        else params.get("probe_share") or _probe_share(task, panel, probe_loss),
     )
 
 
 def _updates(task: Task, n_cases: float, probe_loss: float | None) -> float:
     """Return how many gradient steps to take. Beside a probe that does well, fewer are enough."""
-    alone = (400 if task.per_case else 600) * max(1, n_cases / 300) ** 0.3
-    return alone if probe_loss is None else alone * min(0.35 + probe_loss, 1)
+    alone = (400 if task.per_case else 800) * max(1, n_cases / 300) ** 0.3
+    most = 0.6 if task.memorises else 1
+    return alone if probe_loss is None else alone * min(0.35 + probe_loss, most)
 
 
-def _probe_share(panel: Panel, probe_loss: float) -> float:
+def _probe_share(task: Task, panel: Panel, probe_loss: float) -> float:
     """Return the probe's weight in the outputs, where the networks have the rest.
 
     Only a network sees how channels move together. A probe that is near chance steps back.
     """
+    if task.memorises:
+        return 0.6
     usual = 0.65 if panel.n_channels == 1 else 0.45
-    return usual * min(max((1 - probe_loss) / 0.3, 0.3), 1)
+    return usual * min(max((1 - probe_loss) / 0.3, 0.5), 1)

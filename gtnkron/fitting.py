@@ -87,7 +87,8 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
     model, seeds = start.model, start.seeds
     scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
     pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
-    probe_loss = model.probe and model.probe.learn(data, scaler, task, model.prior, seeds, pace)
+    probe = model.probe
+    probe_loss = probe.learn(data, scaler, task, model.prior, seeds, pace) if probe else None
     config = auto.training_config(
         start.params, task, data.panel, shell.backbone, start.backbone.embedding, probe_loss
     )
@@ -124,7 +125,7 @@ def _strengths(
     sample = serve(
         classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
     ).sample()
-    chosen = harmless_strengths(AUGMENTATIONS[config.augment], sample)
+    chosen = harmless_strengths(model.task.extra_changes + AUGMENTATIONS[config.augment], sample)
     silence = {"silence": 1.0} if data.panel.n_channels > 1 else {}
     return {change.__name__: strength for change, strength in chosen} | silence
 
@@ -141,6 +142,7 @@ def _train(
                 data, config.batch_size, model.scaler, network.backbone, True, once=True
             )
             network.adapt(batch[:2] for batch in batches.sample())
+            network.head.start_at(model.task.unlink(model.prior).flatten())
             model.members.append(network)
         observers = Observers(params["callbacks"] or (), params["verbose"])
         title = f"{architecture_name(start.backbone)} {member + 1}/{config.n_estimators}"

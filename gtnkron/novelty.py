@@ -24,7 +24,8 @@ Moments = tuple[Tensor, Tensor, Tensor]
 def statistics(x: Tensor, lengths: Tensor | None) -> Tensor:
     """Return (batch, channels, statistics): level, peaks, roughness by lag, memory and outline."""
     scores, level = standardize(x, lengths)
-    counts, sizes, memory = step_counts(x, lengths), [scores.abs().sum(2)], 0.0
+    counts, sizes = step_counts(x, lengths), [scores.abs().sum(2)]
+    memory = torch.zeros_like(sizes[0])
     for lag in LAGS:
         now, earlier = scores[..., lag:], scores[..., :-lag]
         changes = zero_steps(now - earlier, None if lengths is None else lengths - lag)
@@ -66,10 +67,7 @@ class Novelty(nn.Module):
             scaler,
         )[0]
         strata = torch.from_numpy(data.strata).to(rows.device)
-        grouped = data.groups is not None and len(np.unique(data.groups)) > 1
-        units = np.unique(data.groups, return_inverse=True)[1] if grouped else None
-        folds = strata.argsort(stable=True).argsort() if units is None else strata.new_tensor(units)
-        folds = folds % N_FOLDS
+        folds = strata.new_tensor(data.units % N_FOLDS)
         held_out = [
             _distance(rows[folds == k], _merged(known, rows[folds != k], strata[folds != k]))
             for k in folds.unique()

@@ -148,10 +148,9 @@ class Judge:
         self.task, self.prior, self.base = task, prior, task.unlink(prior)
         self.ideal = task.ideal(torch.from_numpy(data.targets)).to(prior)
         self.weights = torch.from_numpy(data.weights / data.weights.mean()).to(prior)
-        grouped = data.groups is not None and len(np.unique(data.groups)) > 1
-        self.groups = torch.tensor(data.groups) if grouped else None
+        units = data.units
+        self.groups = torch.tensor(units) if units.max() + 1 < len(data) else None
         # A case whose whole class leaves with it says nothing about new cases.
-        units = data.groups if grouped else np.arange(len(data))
         n_units = np.bincount(np.unique(np.stack([data.strata, units]), axis=1)[0])
         fair = self.weights * torch.from_numpy(n_units[data.strata] > 1).to(prior)
         self.is_blind = not fair.any()

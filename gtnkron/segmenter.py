@@ -35,7 +35,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     ----------
     {parameters}
     stride : int or "auto", default="auto"
-        The steps from one token to the next. "auto" is the power of two that gives about ten
+        The steps from one token to the next. "auto" is the power of two that gives about five
         tokens to the shorter labelled segments.
     embedding : {"auto", "conv", "spectral", "linear"}, default="auto"
         How steps become tokens. "auto" is "conv" up to a stride of 32, and "spectral" above.
@@ -67,7 +67,6 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     """
 
     n_layers: int = 2
-    attention: str = "batched"
     label_smoothing: float = 0.1
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 

@@ -11,6 +11,7 @@ from torch import nn
 
 from .data.scaling import Scaler
 from .data.schema import Schema
+from .estimators.docstrings import with_shared_docs
 from .estimators.reading import SeriesEstimator, report_unusable, seeds_from
 from .nn.views import Views, ViewsConfig
 from .parameters import check_params
@@ -28,6 +29,7 @@ class EncoderRecord(NamedTuple):
         return nn.ModuleDict({"scaler": self.scaler, "features": self.features})
 
 
+@with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class SeriesEncoder(TransformerMixin, SeriesEstimator):
     """Turn time series into a table of features, by the pretrained encoder. It needs no labels.
@@ -38,11 +40,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
 
     Parameters
     ----------
-    scale : bool or "case", default=True
-        True scales each channel by statistics of the training cases. "case" makes every series its
-        own z-scores, which erases amplitude and offset.
-    device : str, default="cpu"
-        "cpu", "cuda", "cuda:1", "mps", or "auto" for an accelerator if there is one.
+    {parameters}
     random_state : int, numpy.random.RandomState or None, default=0
         Picks the cases from which the thresholds are taken.
 

@@ -89,6 +89,14 @@ def relevel(batch: Batch, strength: float) -> Batch:
     return batch._replace(x=torch.addcmul(offset, x, gain))
 
 
+def jitter(batch: Batch, strength: float) -> Batch:
+    """Add as much white noise as each series has already, so that its own cannot identify it."""
+    x, lengths = batch.x, batch.lengths
+    bends = zero_steps(x.diff(n=2, dim=2), None if lengths is None else lengths - 2)
+    noise = bends.abs().sum(2, keepdim=True) / (2 * step_counts(x, lengths))
+    return batch._replace(x=x + strength * noise * torch.randn_like(x))
+
+
 def silence(batch: Batch, strength: float) -> Batch:
     """In a quarter of the cases, lose one channel or a few, as a failed sensor does."""
     draws = torch.rand_like(batch.x[..., :1])
@@ -97,7 +105,7 @@ def silence(batch: Batch, strength: float) -> Batch:
     return batch._replace(x=batch.x * ~(lost & (torch.rand_like(share) < strength / 4)))
 
 
-CHANGES: dict[str, Change] = {f.__name__: f for f in (warp, mix, shift, relevel, silence)}
+CHANGES: dict[str, Change] = {f.__name__: f for f in (warp, mix, shift, relevel, jitter, silence)}
 AUGMENTATIONS: dict[str, tuple[Change, ...]] = {"warp": (warp, mix), "shift": (shift, relevel)}
 
 

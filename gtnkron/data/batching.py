@@ -38,13 +38,19 @@ def map_cases(
     rows, usable = None, torch.ones(len(panel), dtype=torch.bool)
     for indices in panel.chunks(max_steps):
         batch, place = scaler.load(panel, indices), torch.from_numpy(indices)
-        values = function(batch)
+        values = function(batch) if len(indices) == 1 else _in_fixed_order(function, batch)
         rows = values.new_empty(len(panel), *values.shape[1:]) if rows is None else rows
         rows[place] = values
         if batch.seen is not None:
             usable[place] = batch.seen.any(1).cpu()
     assert rows is not None
     return rows, usable
+
+
+def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> Tensor:
+    """Sort the cases by their values first, since kernels round a row by its place in the batch."""
+    order = batch.x[:, 0, :8].sum(1).argsort()
+    return function(Screened._make(t if t is None else t[order] for t in batch))[order.argsort()]
 
 
 class Store:

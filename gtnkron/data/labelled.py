@@ -28,8 +28,15 @@ class Labelled:
         parts = (self.targets[chosen], self.weights[chosen], self.strata[chosen])
         return type(self)(self.panel[chosen], *parts, groups)
 
+    @property
+    def units(self) -> np.ndarray:
+        """Return a code for what is held out together: each group, if there are several, or case."""
+        if self.groups is None or (self.groups == self.groups[0]).all():
+            return np.argsort(np.argsort(self.strata, kind="stable"))
+        return np.unique(self.groups, return_inverse=True)[1]
+
     def without_weightless(self) -> Self:
-        kept = self.weights.reshape(len(self), -1).any(1)
+        kept = self.weights.reshape(len(self), -1).max(1) > 0
         if not kept.any():
             raise ValueError("Every case has a weight of zero. Give some a positive weight.")
         return self[kept]

@@ -1,6 +1,6 @@
 """What it takes for one class to be an estimator of both scikit-learn and sktime."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ class SktimeMixin:
         # The constructors below this one would set `classes_`, which to scikit-learn means fitted.
         sktime.base.BaseEstimator.__init__(self)
 
-    def pretrain(self: Any, X: Any, y: Any = None) -> Self:
+    def pretrain(self: Any, X: Any, y: Any = None) -> Any:
         """Do nothing, as in any sktime estimator without that capability. Refuse once fitted."""
         if self.is_fitted:
             raise ValueError(
@@ -56,7 +56,7 @@ class SktimeMixin:
         self._state = "pretrained"
         return self
 
-    def _fit(self: Any, X: Any, y: Any) -> Self:
+    def _fit(self: Any, X: Any, y: Any) -> Any:
         return self.fit(X, y)
 
     def _predict(self: Any, X: Any) -> Any:

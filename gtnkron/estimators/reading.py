@@ -39,7 +39,7 @@ class SeriesEstimator(SavingMixin, BaseEstimator):
         self._record = record
         self.n_channels_, self.channel_names_ = schema.n_channels, schema.channel_names
         self.n_features_in_ = schema.width or schema.n_channels
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if schema.columns:
             self.feature_names_in_ = np.array(schema.columns, object)
 

@@ -59,7 +59,7 @@ class SavingMixin:
         return cls._open(path, device, f"Cannot load {path}")
 
     @classmethod
-    def _open(cls: Any, path: StrPath, device: str | torch.device, failure: str) -> Self:
+    def _open(cls: Any, path: StrPath, device: str | torch.device, failure: str) -> Any:
         try:
             saved = files.read(path)
             if (kind := saved.settings["estimator"]) != cls._saved_as:

@@ -20,6 +20,9 @@ class CaseHead(nn.Linear):
             return [self(backbone.features(x, lengths))]
         return [self(features) for features in backbone.branches(x, lengths)]
 
+    def start_at(self, outputs: Tensor) -> None:
+        self.bias.data.copy_(outputs)
+
 
 class StepHead(nn.Sequential):
     """Gives (batch, outputs, time), by drawing lines between the outputs of the tokens."""
@@ -33,6 +36,9 @@ class StepHead(nn.Sequential):
         coarse = hold_ends(self(backbone.tokens(x, lengths)).mT, n_tokens)
         fine = F.interpolate(coarse, scale_factor=float(backbone.stride), mode="linear")
         return [fine[..., : x.shape[2]]]
+
+    def start_at(self, outputs: Tensor) -> None:
+        self.get_parameter("1.bias").data.copy_(outputs)
 
 
 Head = CaseHead | StepHead

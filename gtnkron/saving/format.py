@@ -74,13 +74,13 @@ def restore(saved: Plain) -> Record:
         _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
 
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
-        views = settings["views"] and Views(ViewsConfig(**settings["views"]))
+        views = Views(ViewsConfig(**settings["views"])) if settings["views"] else None
         model = Model(
             task,
             Scaler(schema.n_channels, training.scale == "case"),
             torch.empty(task.prior_shape),
             [new_network(backbone, task) for _ in range(n_members)],
-            views and Probe(Features(views), task.n_outputs),
+            Probe(Features(views), task.n_outputs) if views else None,
             blend,
         )
     fill(model, arrays)

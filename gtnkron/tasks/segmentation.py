@@ -19,7 +19,7 @@ from ..nn.layers import ceil_div
 from .classification import Classification
 
 # The tokens in a window, and in a short segment.
-WINDOW_TOKENS, SEGMENT_TOKENS = 256, 10
+WINDOW_TOKENS, SEGMENT_TOKENS = 256, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +87,9 @@ class Segmentation(Classification):
     def _step_codes(self, panel: Panel, index: int, labels: np.ndarray, name: str) -> np.ndarray:
         """Return the class of each step, or -1."""
         places, distinct = pd.factorize(labels)
-        known = encode(check_kind(distinct, name), self.classes, name) if len(distinct) else []
+        known: Any = encode(check_kind(distinct, name), self.classes, name) if len(distinct) else []
         codes = np.append(known, -1).astype(np.int32)[places]
-        if (steps := panel.steps and panel.steps[index]) is None:
+        if panel.steps is None or (steps := panel.steps[index]) is None:
             return codes
         spread = np.full(np.max(steps) + 1, -1, np.int32)
         spread[steps] = codes
@@ -97,7 +97,7 @@ class Segmentation(Classification):
 
     def examples(self, data: Labelled) -> Labelled:
         """Return the pieces of the windows that lie within one segment."""
-        size = min(SEGMENT_TOKENS * self.stride, self.hop)
+        size = min(max(SEGMENT_TOKENS * self.stride, 32), self.hop)
         cut = [values[:, 0, : self.hop // size * size] for values in (data.targets, data.weights)]
         targets, weights = (values.reshape(len(data), -1, size) for values in cut)
         pure = (targets == targets[..., :1]).all(2) & (weights > 0).all(2)

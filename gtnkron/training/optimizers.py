@@ -28,7 +28,7 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Closure = None) -> Any:
         loss = _evaluate(closure)
-        taken = {}
+        taken: dict[Tensor, Tensor] = {}
         for group in self.param_groups:
             if group.get("hidden", True):
                 grads = {p: p.grad for p in group["params"] if p.grad is not None and _suits(p)}

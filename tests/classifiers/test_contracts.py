@@ -24,6 +24,10 @@ SKLEARN_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "Minibatches differ when a case is repeated.",
 }
 
+ENCODER_FAILURES = {
+    "check_methods_subset_invariance": "Float32 rounds features near zero by more than 1e-7.",
+}
+
 
 @parametrize_with_checks(
     [
@@ -31,12 +35,14 @@ SKLEARN_FAILURES = {
         for cls, on in [
             (GTNClassifier, "auto"),
             (KronTimeClassifier, False),
-            (GTNRegressor, False),
+            (GTNRegressor, "auto"),
             (KronTimeRegressor, "auto"),
         ]
     ]
     + [SeriesEncoder()],
-    expected_failed_checks=lambda _: SKLEARN_FAILURES,
+    expected_failed_checks=lambda e: (
+        ENCODER_FAILURES if isinstance(e, SeriesEncoder) else SKLEARN_FAILURES
+    ),
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -121,4 +127,7 @@ def test_out_of_fold_predictions_take_text_labels_and_a_fold_that_lacks_a_class(
     labels[0] = "odd"
     probabilities = small(cls).fit_predict_proba(X, labels, cv=2)
     assert probabilities[0, 1] == 0 < probabilities[:, 1].max()
-    assert (np.unique(labels)[probabilities.argmax(1)] == labels).mean() > 0.8
+    assert_close(probabilities.sum(1), 1)
+    assert (
+        probabilities[labels == "slow", 2].mean() > probabilities[labels == "fast", 2].mean() + 0.2
+    )

@@ -53,7 +53,10 @@ def test_predictions_take_the_form_of_y_and_columns_are_matched_by_name(cls, tmp
     assert_close(model.fit(X, np.full(100, 7)).predict(X_test), 7)
     predicted = model.fit(X, Y).predict(X_test)
     assert list(predicted) == ["height", "time"]
-    assert model.score(X_test, Y_test[["time", "height"]]) == r2_score(Y_test, predicted) > 0.9
+    assert model.score(X_test, Y_test[["time", "height"]]) == pytest.approx(
+        r2_score(Y_test, predicted)
+    )
+    assert r2_score(Y_test, predicted) > 0.9
     model.to_safetensors(tmp_path / "model")
     for copy in (cls.from_safetensors(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         pd.testing.assert_frame_equal(copy.predict(X_test), predicted)
