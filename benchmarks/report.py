@@ -9,23 +9,30 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from . import models, store, tables
-from .datasets import LONG, SHORT
+from . import models, published, store, tables
+from .datasets import LONG, SHORT, UCR
 
 # A page marks the place of a table with two comments.
-SLOT = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+SLOT = re.compile(r"(<!-- table: ([\w-]+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 
 
 def main(args: Namespace) -> None:
-    files = ("accuracy", "accuracy-cuda", "speed")
-    runs, cuda_runs, records = (store.read(args.results / f"{name}.jsonl") for name in files)
+    files = ("accuracy", "accuracy-cuda", "speed", "tasks", "faults")
+    runs, cuda_runs, records, tasks, faults = (
+        store.read(args.results / f"{name}.jsonl") for name in files
+    )
     found = dict(tables.speed_tables(records))
     figures = {}
     if len(runs):
         found |= dict(tables.accuracy_tables(runs))
         found["machine"] = runs[["hardware", "versions"]].drop_duplicates()
         figures["accuracy-against-time"] = accuracy_against_time(runs[runs.scored_on == "test"])
+        figures["critical-difference"] = critical_difference(runs[runs.scored_on == "test"])
         figures["krontime-figure3"] = decompositions(runs)
+    if len(tasks):
+        found |= dict(tables.task_tables(tasks))
+    if len(faults):
+        found["faults"] = tables.fault_table(faults)
     if len(cuda_runs):
         found |= dict(tables.cuda_tables(cuda_runs[cuda_runs.scored_on == "test"]))
     for name in ("krontime-figure2", "krontime-figure2-cuda"):
@@ -33,7 +40,8 @@ def main(args: Namespace) -> None:
             figures[name] = costs(found[f"speed-{name}"])
     (args.docs / "images").mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
-        figure.savefig(args.docs / "images" / f"{name}.png", dpi=90)
+        if figure:  # A picture is drawn only from complete results.
+            figure.savefig(args.docs / "images" / f"{name}.png", dpi=90, bbox_inches="tight")
     for page in args.docs.glob("*.md"):
         fill(page, found)
 
@@ -42,27 +50,48 @@ def fill(page: Path, found: dict[str, pd.DataFrame]) -> None:
     def filled(slot: re.Match[str]) -> str:
         if slot[2] not in found:
             return slot[0]
-        return f"{slot[1]}\n{tables.markdown(found[slot[2]])}\n{slot[3]}"
+        return f"{slot[1]}\n{tables.markdown(found[slot[2]], slot[3])}\n{slot[4]}"
 
     page.write_text(SLOT.sub(filled, page.read_text("utf-8")), "utf-8")
 
 
-def accuracy_against_time(runs: pd.DataFrame) -> Figure:
-    figure, axes = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
+def accuracy_against_time(runs: pd.DataFrame) -> Figure | None:
+    figure, axes = plt.subplots(
+        1, 3, figsize=(12, 3.8), layout="constrained", width_ratios=[5, 3, 3]
+    )
     suites = {
-        "14 short sets": (SHORT, ["GTN", *tables.ROCKETS]),
+        "42 UCR sets": (UCR, [*tables.OURS_ON_UCR, *tables.ROCKETS]),
+        "14 short multivariate sets": (SHORT, ["GTN", "MiniRocket"]),
         "6 long sets": (LONG, ["KronTime", "MiniRocket"]),
     }
     for ax, (title, (sets, names)) in zip(axes, suites.items(), strict=True):
-        for name in names:
-            seconds = tables.select(runs[runs.seed == 0], sets, name, "fit_s").to_numpy().sum()
-            accuracy = tables.select(runs, sets, name, "accuracy").mean(axis=1).mean()
-            ax.plot(seconds, accuracy, "o", markersize=9)
-            ax.annotate(name, (seconds, accuracy), (0, 9), textcoords="offset points", ha="center")
-        ax.margins(0.5, 0.25)
-        ax.set(title=title, xlabel="total fit time on one thread, s", ylabel="mean accuracy, %")
-        ax.set_xlim(0, 1.25 * max(1, ax.dataLim.x1))
+        for name, row in tables.summary(runs, sets, names).iterrows():
+            if pd.isna(seconds := row["fit, s"] + row["predict, s"]):
+                return None
+            point = seconds, tables.select(runs, sets, name, "accuracy").mean(axis=1).mean()
+            ax.plot(*point, "o", markersize=9, color="0.55" if name in models.PEERS else "C0")
+            offset = (0, -16 if name == "GTN" and sets is UCR else 9)
+            ax.annotate(name, point, offset, textcoords="offset points", ha="center")
+        ax.set(title=title, xlabel="total fit and prediction on one thread, s")
+        ax.margins(y=0.25)
+        ax.set_xlim(-0.1 * ax.dataLim.x1 * (sets is UCR), 1.25 * ax.dataLim.x1)
+    best = published.UCR["HIVE-COTE 2"].mean()
+    axes[0].axhline(best, color="0.55", linestyle=":")
+    axes[0].annotate(
+        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 1.2, best), ha="right", va="top"
+    )
+    axes[0].set_ylabel("mean accuracy, %")
     return figure
+
+
+def critical_difference(runs: pd.DataFrame) -> Figure | None:
+    from aeon.visualisation import plot_critical_difference
+
+    ours = {n: tables.select(runs, UCR, n, "accuracy").mean(axis=1) for n in tables.OURS_ON_UCR}
+    scores = published.UCR.assign(**ours).round(2)
+    if scores.isna().any(axis=None):
+        return None
+    return plot_critical_difference(scores.to_numpy(), list(scores), width=7, textspace=2)[0]
 
 
 def costs(rows: pd.DataFrame) -> Figure:
@@ -82,7 +111,9 @@ def costs(rows: pd.DataFrame) -> Figure:
     return figure
 
 
-def decompositions(runs: pd.DataFrame) -> Figure:
+def decompositions(runs: pd.DataFrame) -> Figure | None:
+    if not set(models.DECOMPOSITIONS) <= set(runs.model):
+        return None
     figure, axes = plt.subplots(2, 2, figsize=(10, 6.5), layout="constrained", sharex=True)
     names = list(models.DECOMPOSITIONS)
     groups = {"Number of levels": names[:4], "Sizes of two levels": [names[1], *names[4:]]}

@@ -1,20 +1,29 @@
 """The docs' tables, from stored results."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
 from . import models, published, store
 from .accuracy import ABLATION_LONG, ABLATION_SHORT, TABLE_2
-from .datasets import BAYDOGAN_7, BAYDOGAN_9, LONG, LONG_UCR, SHORT, UEA, UNSEEN
+from .datasets import BAYDOGAN_7, BAYDOGAN_9, FEW, LONG, SHORT, UCR, UEA, UNSEEN
+from .tasks import MODELS
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
 ROCKETS = ["MiniRocket", "MultiRocket-Hydra"]
+OURS_ON_UCR = ("GTN", "KronTime", "no training")
+TASK_TABLES = {
+    "segmentation": ["HAPT"],
+    "multilabel": ["HAPT stretches"],
+    "windows": ["HAPT windows"],
+    "regression": ["C-MAPSS", "Covid3Month", "CardanoSentiment", "Tecator"],
+}
 
 
 def select(runs: pd.DataFrame, sets: Sequence[str], name: str, value: str) -> pd.DataFrame:
     """Return one model's values, with a row for each set and a column for each seed."""
-    own = runs[runs.model == name]
+    own = runs[runs.model == name].reindex(columns=["dataset", "seed", value])
     return own.pivot(index="dataset", columns="seed", values=value).reindex(sets)
 
 
@@ -81,39 +90,47 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     test, validation = (runs[runs.scored_on == on] for on in ("test", "validation"))
     suites = {"mean of 14": SHORT, "mean of the first 7": BAYDOGAN_7}
     yield "short", accuracies(test, SHORT, ["GTN", *ROCKETS], suites)
-    yield "ensemble", accuracies(test, UEA, ["GTN ×5", "GTN"], others=published.HIVE_COTE_2)
-    suites = {"mean of the first 6": LONG}
-    yield "long", accuracies(test, LONG + LONG_UCR, ["KronTime", "MiniRocket"], suites)
+    yield (
+        "ensemble",
+        accuracies(test, UEA, ["GTN network ×5", "GTN network"], others=published.HIVE_COTE_2),
+    )
+    yield "long", accuracies(test, LONG, ["KronTime", "MiniRocket"])
+    yield "ucr", accuracies(test, UCR, list(OURS_ON_UCR), others=published.UCR)
+    yield "ucr-summary", summary(test, UCR, [*OURS_ON_UCR, *ROCKETS], published.UCR)
+    yield "short-summary", summary(test, SHORT, ["GTN", "MiniRocket"])
+    yield "long-summary", summary(test, LONG, ["KronTime", "MiniRocket"])
+    yield "ucr-ablation", encoder_ablation(test)
+    yield "few", accuracies(runs[runs.scored_on == "four a class"], FEW, ["GTN", "MiniRocket"])
+    yield "false-alarms", false_alarms(test)
     yield "unseen", accuracies(test, UNSEEN, ["GTN", "KronTime", "MiniRocket"])
     yield "calibration-gtn", calibration(test, SHORT, "GTN")
-    yield "calibration-krontime", calibration(test, LONG + LONG_UCR, "KronTime")
-    yield "ablation-gtn", ablation(validation, ABLATION_SHORT, ["GTN", *models.GTN_ABLATIONS])
-    names = ["KronTime", *models.KRONTIME_ABLATIONS]
+    yield "calibration-krontime", calibration(test, LONG, "KronTime")
+    yield (
+        "ablation-gtn",
+        ablation(validation, ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS]),
+    )
+    names = ["KronTime network", *models.KRONTIME_ABLATIONS]
     yield "ablation-krontime", ablation(validation, ABLATION_LONG, names)
     yield "missing", missing(runs)
-    yield from time_tables(test, "")
+    yield "times-short", times(test, SHORT, "GTN", ["MiniRocket"])
+    yield "times-long", times(test, LONG, "KronTime", ["MiniRocket"])
 
     names, others = ["GTN", "GTN paper"], published.GTN_TABLE_1
     yield "gtn-table1", accuracies(test, BAYDOGAN_9, names, others=others)
-    yield "gtn-shortfall", shortfall(runs[runs.scored_on == "each epoch"])
     yield "gtn-table2", accuracies(test, TABLE_2, list(models.GTN_VARIANTS))
     yield "gtn-table2-published", accuracies(test, TABLE_2, [], others=published.GTN_TABLE_2)
-    forms = ("", " batched", " full", " paper", " paper full")
+    forms = (" network", " batched", " full", " paper", " paper full")
     names = [f"KronTime{form}" for form in forms]
     yield "krontime-table1", accuracies(test, LONG, [*names, "1-NN"])
     yield "krontime-table1-published", published.KRONTIME_TABLE_1.rename_axis("dataset")
 
 
-def time_tables(runs: pd.DataFrame, suffix: str) -> Tables:
-    yield f"times-short{suffix}", times(runs, SHORT, "GTN", ROCKETS)
-    yield f"times-long{suffix}", times(runs, LONG, "KronTime", ["MiniRocket"])
-
-
 def cuda_tables(runs: pd.DataFrame) -> Tables:
-    yield from time_tables(runs, "-cuda")
-    suites = {"GTN": SHORT, "KronTime": LONG}
-    means = {n: _spread(select(runs, sets, n, "accuracy").mean()) for n, sets in suites.items()}
-    yield "accuracy-cuda", pd.DataFrame([means])
+    suites = {"GTN network": (SHORT, ROCKETS), "KronTime network": (LONG, ["MiniRocket"])}
+    parts = [summary(runs, sets, [name, *peers]) for name, (sets, peers) in suites.items()]
+    titled = zip(parts, ("14 short sets", "6 long sets"), strict=True)
+    rows = [part.rename(lambda name, title=title: f"{title}: {name}") for part, title in titled]
+    yield "summary-cuda", pd.concat(rows)[["accuracy", "fit, s", "predict, s"]]
     recipes = runs[runs.model.str.contains("paper")]
     curves = recipes.reindex(columns=["train_loss"]).train_loss  # Absent without validation.
     third = {"training loss in epoch 3": curves.map(lambda curve: pd.Series(curve).get(2))}
@@ -123,27 +140,82 @@ def cuda_tables(runs: pd.DataFrame) -> Tables:
 
 def missing(runs: pd.DataFrame) -> pd.DataFrame:
     patterns = {"complete": "test", "20% scattered": "scattered", "20% in gaps": "gaps"}
-    sets, names = ["NATOPS", "Epilepsy"], ["GTN", "KronTime"]
+    sets, names = ["NATOPS", "Epilepsy"], ["GTN network", "KronTime network"]
     columns = {
         title: accuracies(runs[runs.scored_on == on], sets, names, {}).T.stack()
         for title, on in patterns.items()
     }
-    return pd.DataFrame(columns).rename_axis(["model", "dataset"]).reset_index("dataset")
-
-
-def shortfall(runs: pd.DataFrame) -> pd.DataFrame:
-    """Set the honest score beside the best of 20 looks at the test split."""
-    return pd.DataFrame(
-        {
-            "dataset": run.dataset,
-            "model": run.model,
-            "lowest training loss": min(run.train_loss),
-            "accuracy there": run.accuracy,
-            "best of 20 test scores": 100 * max(run.valid_acc[::-5]),
-            "published": published.GTN_TABLE_1.GTN.get(run.dataset),
-        }
-        for run in runs.itertuples()
+    table = pd.DataFrame(columns)
+    return table.set_axis([f"{dataset}: {name}" for name, dataset in table.index]).rename_axis(
+        "model"
     )
+
+
+def summary(
+    runs: pd.DataFrame, sets: Sequence[str], names: Sequence[str], others: Any = None
+) -> pd.DataFrame:
+    """Return a row for each model. Its times are seed 0's, and a missing set blanks a cell."""
+    rows, rival = {}, select(runs, sets, "MiniRocket", "accuracy").mean(axis=1)
+    rival = rival if others is None else others.MiniRocket
+    for name in names:
+        seeds = select(runs, sets, name, "accuracy")
+        row = rows[name] = {"accuracy": _spread(seeds.mean(skipna=False))}
+        if name not in models.PEERS:
+            row["worst against MiniRocket"] = (seeds.mean(axis=1) - rival).min(skipna=False)
+            row["gap"] = calibration(runs, sets, name).gap.iloc[:-1].mean(skipna=False)
+        for phase in ("fit", "predict"):
+            seconds = select(runs[runs.seed == 0], sets, name, f"{phase}_s")
+            row[f"{phase}, s"] = seconds.sum(axis=1, min_count=1).sum(skipna=False)
+    for name in () if others is None else others:
+        rows[f"{name} (published)"] = {"accuracy": f"{others[name].mean():.1f}"}
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("model")
+
+
+def encoder_ablation(runs: pd.DataFrame) -> pd.DataFrame:
+    def mean(name: str, value: str) -> float:
+        return select(runs[runs.seed == 0], UCR, name, value).mean(axis=1).mean(skipna=False)
+
+    names = ["GTN", "no training", *models.ENCODER_ABLATIONS]
+    rows = {n: {"accuracy": mean(n, "accuracy"), "log loss": mean(n, "log_loss")} for n in names}
+    rows["GTN, its network alone"] = {"accuracy": mean("GTN", "network_accuracy")}
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("model")
+
+
+def false_alarms(runs: pd.DataFrame) -> pd.DataFrame:
+    suites = {"42 UCR sets": (UCR, "GTN"), "14 short sets": (SHORT, "GTN")}
+    suites |= {"6 long sets": (LONG, "KronTime"), "PLAID": (["PLAID"], "GTN")}
+    rows = {}
+    for title, (sets, name) in suites.items():
+        keys = ("n_scored", "n_unusable", "accuracy", "unchecked_accuracy")
+        n, unusable, checked, unchecked = (select(runs, sets, name, k).mean(axis=1) for k in keys)
+        rows[title] = {
+            "called unusable": f"{unusable.sum():.0f} of {n.sum():,.0f}" if n.notna().all() else "",
+            "points that the checks cost": (unchecked.fillna(checked) - checked).mean(skipna=False),
+        }
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("suite")
+
+
+def task_tables(runs: pd.DataFrame) -> Tables:
+    """Scores are means over the seeds, and times are seed 0's."""
+    keys = ["dataset", "model"]
+    scores = runs.reindex(columns=[*keys, "accuracy", "macro F1", "RMSE"]).groupby(keys).mean()
+    seconds = runs[runs.seed == 0].set_index(keys)[["fit_s", "predict_s"]]
+    table = scores.join(seconds.rename(columns=lambda name: name.replace("_", ", ")))
+    for name, sets in TASK_TABLES.items():
+        rows = table.reindex([(dataset, model) for dataset in sets for model in MODELS[dataset]])
+        rows.index = [f"{s}: {model}" if len(sets) > 1 else model for s, model in rows.index]
+        rows["RMSE"] = rows["RMSE"].map("{:.3g}".format, "ignore")
+        yield name, rows.dropna(axis=1, how="all").rename_axis("model")
+
+
+def fault_table(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return means over the sets and the seeds."""
+    rows = [
+        {"model": r.model, "fault": f, **v} for r in runs.itertuples() for f, v in r.faults.items()
+    ]
+    means = pd.DataFrame(rows).groupby(["model", "fault"], sort=False).mean()
+    ours = means.loc["GTN"].reindex(columns=["accuracy", "confidence", "no answer", "flagged"])
+    return ours.assign(MiniRocket=means["accuracy"].get("MiniRocket"))
 
 
 def speed_tables(records: pd.DataFrame) -> Tables:
@@ -151,8 +223,8 @@ def speed_tables(records: pd.DataFrame) -> Tables:
         yield f"speed-{record.measurement}{store.suffix(record.device)}", pd.DataFrame(record.rows)
 
 
-def markdown(table: pd.DataFrame) -> str:
-    """Format numbers to about three digits."""
+def markdown(table: pd.DataFrame, before: str = "") -> str:
+    """Format numbers to about three digits. A cell without a result keeps what it had `before`."""
 
     def cell(value: object) -> str:
         if not isinstance(value, float):
@@ -161,4 +233,15 @@ def markdown(table: pd.DataFrame) -> str:
         return "" if pd.isna(value) else f"{value:,.{digits}f}"
 
     indexed = table.index.name is not None
-    return table.map(cell).to_markdown(index=indexed, disable_numparse=True) + "\n"
+    cells = table.map(cell)
+    lines = [
+        [text.strip() for text in line.split("|")[1:-1]] for line in before.strip().split("\n")
+    ]
+    if indexed and len(lines) > 2 and cells.index.is_unique:
+        old = pd.DataFrame(lines[2:], columns=lines[0]).set_index(lines[0][0])
+        rows, columns = (a.union(b, sort=False) for a, b in zip(cells.axes, old.axes, strict=True))
+        cells = (
+            cells.where(cells != "").combine_first(old).reindex(rows, columns=columns).fillna("")
+        )
+        cells = cells.rename_axis(table.index.name)
+    return cells.to_markdown(index=indexed, disable_numparse=True) + "\n"

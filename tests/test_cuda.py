@@ -11,6 +11,7 @@ import pytest
 import torch
 from skorch.callbacks import Callback
 
+from gtnkron import GTNRegressor, KronTimeSegmenter, SeriesEncoder
 from gtnkron.nn import kronecker_attention
 from gtnkron.training.net import Net
 from tests.helpers import assert_close, ragged, small, waves
@@ -171,3 +172,25 @@ def test_inspection_agrees_with_the_cpu(cls):
     clf = small(cls, device="cuda").fit(X, y)
     for actual, expected in zip(views(clf), views(clf.set_params(device="cpu")), strict=True):
         assert_close(actual, expected, 1e-4)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(24) // 4])
+def test_the_pretrained_encoder_and_novelty_agree_with_the_cpu(cls, groups):
+    clf = small(cls, device="cuda", pretrained=True).fit(X, y, groups=groups, X_val=X, y_val=y)
+    faulty = [np.where(np.arange(3)[:, None] == 1, 0.3, case) for case in X]
+    on_gpu = clf.predict_proba(X + faulty), clf.novelty(X)
+    clf.set_params(device="cpu")
+    assert clf.score(*ragged(seed=1)) > 0.8
+    assert_close(on_gpu[0], clf.predict_proba(X + faulty), 1e-4)
+    assert_close(on_gpu[1], clf.novelty(X), 1e-3)
+
+
+def test_the_other_estimators_agree_with_the_cpu():
+    steps = [np.arange(case.shape[1]) // 10 % 2 for case in X]
+    regressor = small(GTNRegressor, device="cuda", pretrained=True).fit(X, y)
+    segmenter = KronTimeSegmenter(max_epochs=5, device="cuda").fit(X, steps)
+    encoder = SeriesEncoder(device="cuda").fit(X)
+    for method in (regressor.predict, segmenter.predict_proba, encoder.transform):
+        on_gpu = method(X[:1])[0]
+        method.__self__.set_params(device="cpu")
+        assert_close(on_gpu, method(X[:1])[0], 1e-2)

@@ -15,7 +15,7 @@ def load(loader, split):
 
 
 X, y = load(load_japanese_vowels, "test")
-gtn = GTNClassifier(max_epochs=15, early_stopping=True, random_state=0)
+gtn = GTNClassifier(max_epochs=15, early_stopping=True, pretrained=False, random_state=0)
 gtn.fit(*load(load_japanese_vowels, "train"))
 save(plot.channel_attention(gtn, X[0]), "channel-attention")
 save(plot.step_attention(gtn, X[0]), "step-attention")
@@ -33,8 +33,10 @@ def motions(split):
     return [case.rename_axis("seconds") for case in cases], labels
 
 
-gtn = GTNClassifier(max_epochs=40, random_state=0).fit(*motions("train"))
+gtn = GTNClassifier(max_epochs=40, pretrained=False, random_state=0).fit(*motions("train"))
 save(plot.attribution(gtn, motions("test")[0][-1]), "attribution")
 
-kron = KronTimeClassifier(max_epochs=20, random_state=0).fit(*load(load_acsf1, "train"))
+kron = KronTimeClassifier(max_epochs=20, pretrained=False, random_state=0).fit(
+    *load(load_acsf1, "train")
+)
 save(plot.level_attention(kron, load(load_acsf1, "test")[0][25]), "level-attention")

@@ -30,7 +30,7 @@ class Labelled:
 
     @property
     def units(self) -> np.ndarray:
-        """Return a code for what is held out together: each group, if there are several, or case."""
+        """Return a code for what is held out together: one of several groups, or else a case."""
         if self.groups is None or (self.groups == self.groups[0]).all():
             return np.argsort(np.argsort(self.strata, kind="stable"))
         return np.unique(self.groups, return_inverse=True)[1]

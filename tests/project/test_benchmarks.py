@@ -1,13 +1,15 @@
 """Every benchmark command runs at a tiny size."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from benchmarks import accuracy, datasets, models, speed, store
+from benchmarks import accuracy, datasets, models, speed, store, tables, tasks
 from benchmarks.__main__ import parser
 
 
@@ -16,7 +18,7 @@ def benchmark(*arguments):
     args.main(args)
 
 
-def test_accuracy_experiments_run_resume_and_reach_the_docs(tmp_path):
+def test_accuracy_experiments_run_resume_and_leave_other_figures_alone(tmp_path, capsys):
     shutil.copy(Path(__file__).parents[2] / "docs" / "results.md", tmp_path)
     before = (tmp_path / "results.md").read_text()
     for _ in range(2):
@@ -26,7 +28,36 @@ def test_accuracy_experiments_run_resume_and_reach_the_docs(tmp_path):
     assert runs.accuracy.between(0, 100).all()
     assert not runs.duplicated(list(accuracy.Run._fields)).any()
     benchmark("report", "--results", tmp_path, "--docs", tmp_path)
-    assert (tmp_path / "results.md").read_text() != before
+    after = (tmp_path / "results.md").read_text()
+    assert numbers(after) == numbers(before)  # The toy set is in no table, and blanks none.
+    assert "0 are left" in capsys.readouterr().out
+
+
+def numbers(page):
+    return re.findall(r"(?<=\| )-?\d[\d.,]*", page)
+
+
+def test_a_new_result_replaces_its_own_cell_and_no_other():
+    old = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]}, pd.Index(["x", "y"], name="set"))
+    new = pd.DataFrame({"a": [np.nan, 9.0]}, old.index)
+    assert tables.markdown(new, tables.markdown(old)) == tables.markdown(old.assign(a=[1.0, 9.0]))
+
+
+def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
+    rng, steps = np.random.default_rng(0), np.tile(np.arange(2000) // 250 % 5, (2, 1))
+    (tmp_path / "tasks").mkdir()
+    for name, length, y in [("HAPT", 2000, steps), ("CMAPSS", 40, [3, 9])]:
+        parts = {"X": rng.normal(size=(2, 2, length)), "len": [length] * 2, "y": y}
+        both = {f"{key}_{s}": v for s in ("train", "test") for key, v in parts.items()}
+        np.savez(tmp_path / "tasks" / name, **both)
+    places = ("--tiny", "--data", tmp_path, "--results", tmp_path)
+    benchmark("tasks", *places)
+    benchmark("faults", *places, "--datasets", "Epilepsy")
+    assert set(store.read(tmp_path / "tasks.jsonl").model) == {*tasks.OURS, *tasks.PEERS}
+    slots = [f"<!-- table: {name} -->\n<!-- end -->" for name in (*tables.TASK_TABLES, "faults")]
+    (tmp_path / "page.md").write_text("\n".join(slots))
+    benchmark("report", "--results", tmp_path, "--docs", tmp_path)
+    assert all(numbers(part) for part in (tmp_path / "page.md").read_text().split("table:")[1:])
 
 
 @pytest.mark.parametrize("name", speed.MEASUREMENTS)

@@ -52,3 +52,4 @@ def test_the_readme_example_runs_on_an_installed_copy(source, tmp_path):
     code = python_blocks(ROOT / "README.md") + "import gtnkron; print(gtnkron.__file__)"
     assert str(site) in run("-c", code, cwd=tmp_path, PYTHONPATH=str(site))
     assert (site / "gtnkron" / "py.typed").exists()
+    assert (site / "gtnkron" / "nn" / "pretrained.safetensors").stat().st_size < 3e6
