@@ -12,7 +12,9 @@ import pandas as pd
 import torch
 from cpuinfo import get_cpu_info
 
-PACKAGES = ("gtnkron", "torch", "scikit-learn", "skorch", "sktime", "aeon", "transformers")
+import gtnkron
+
+PACKAGES = ("torch", "scikit-learn", "skorch", "sktime", "aeon", "transformers")
 
 
 @cache
@@ -20,7 +22,8 @@ def machine(device: str) -> dict[str, str]:
     hardware = get_cpu_info()["brand_raw"]
     if device.startswith("cuda"):
         hardware = f"{torch.cuda.get_device_name(device)}, {hardware}"
-    versions = [f"Python {platform.python_version()}", *(f"{p} {version(p)}" for p in PACKAGES)]
+    versions = [f"Python {platform.python_version()}", f"gtnkron {gtnkron.__version__}"]
+    versions += [f"{package} {version(package)}" for package in PACKAGES]
     return {"hardware": hardware, "versions": ", ".join(versions)}
 
 

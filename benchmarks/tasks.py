@@ -42,7 +42,8 @@ MODELS = {
     "HAPT": ["KronTimeSegmenter", "KronTimeSegmenter, no attention", "MiniRocket on windows"],
     "HAPT stretches": ["GTNClassifier", "MiniRocket for each label"],
     "HAPT windows": ["GTNClassifier", "MiniRocket"],
-    "C-MAPSS": [*REGRESSORS, "extra trees on mean and slope"],
+    # MiniRocket's ridge had not finished with these 17,731 windows after a quarter of an hour.
+    "C-MAPSS": [*REGRESSORS[:2], "extra trees on mean and slope"],
     "Covid3Month": REGRESSORS,
     "CardanoSentiment": REGRESSORS,
     "Tecator": REGRESSORS,
@@ -82,8 +83,9 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         return OURS[run.model](random_state=run.seed, device=args.device, **params)
 
     few = slice(None, None, max(1, len(X) // (1 if run.dataset == "HAPT" else 20)))
+    toy = np.eye(len(X[few]), 2, dtype=int) if run.dataset == "HAPT stretches" else y[few]
     with threadpool_limits(args.threads):
-        make(max_epochs=1).fit(X[few], y[few]).predict(X[few])  # Imports and compilation.
+        make(max_epochs=1).fit(X[few], toy).predict(X[few])  # Imports and compilation.
         start = time.perf_counter()
         model = make(**{"max_epochs": 1} if args.tiny else {}).fit(X, y)
         fitted = time.perf_counter()

@@ -71,7 +71,7 @@ def wants_probe(params: Params, panel: Panel) -> bool:
     if params["max_epochs"] == 0 and not pretrained:
         raise ValueError(
             "max_epochs=0 would train nothing without the pretrained encoder. Raise max_epochs, "
-            "or set pretrained=True where the estimator has it."
+            "or fit afresh with pretrained=True where the estimator has it."
         )
     if pretrained != "auto" or params["max_epochs"] == 0:
         return bool(pretrained)

@@ -13,10 +13,12 @@ import torch
 from . import auto
 from .config import TrainingConfig
 from .data.augmenting import AUGMENTATIONS
+from .data.batching import map_cases
 from .data.harmless import harmless_strengths
 from .data.labelled import Labelled
 from .data.scaling import Scaler
 from .data.schema import Schema
+from .data.screening import report_unusable
 from .model import Blend, Model
 from .nn.backbone import Backbone, BackboneConfig
 from .probe import Features, Probe, hedge
@@ -75,7 +77,7 @@ def resume(
     model.scaler.warn_of_silenced(data.panel)
     size = len(model.members) or params["n_estimators"]
     kept: dict[str, Any] = {"scale": record.training.scale, "n_estimators": size}
-    kept["probe_share"] = record.training.probe_share
+    kept["probe_share"] = record.training.probe_share if model.members else None
     auto.wants_probe({**params, "pretrained": model.probe is not None}, data.panel)
     # The same random_state repeats the validation split, but must not repeat the batches.
     seeds = np.random.default_rng([int(seeds.integers(2**63)), record.n_fits])
@@ -85,7 +87,13 @@ def resume(
 def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -> Record:
     """Fit the probe, train the networks, and blend the two."""
     model, seeds = start.model, start.seeds
+    if (examples := model.task.examples(data)) is not data:  # A whole window may be at rest.
+        model.scaler.screen.learn(examples.panel, examples.strata)
     scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
+    if valid is not None:
+        usable = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)[1].numpy()
+        report_unusable(usable, "no part in validation", "the validation data")
+        valid = valid[usable]
     pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
     probe = model.probe
     probe_loss = probe.learn(data, scaler, task, model.prior, seeds, pace) if probe else None
@@ -98,11 +106,12 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
             memory.check_size(shell.backbone, part.panel, model.device, config.batch_size)
         with seeded(seeds, model.device):
             config = replace(
-                config, augment_strengths=_strengths(model, shell.backbone, config, data)
+                config, augment_strengths=_strengths(model, shell.backbone, config, examples)
             )
         histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
 
-    share = config.probe_share if model.members else 1.0
+    config = config if model.members else replace(config, probe_share=1.0)
+    share = config.probe_share
     model.blend = Blend((1 - share) * task.sharpness(config.label_smoothing), share)
     model.eval()
     if valid is not None:
@@ -116,17 +125,16 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
 
 
 def _strengths(
-    model: Model, backbone: Backbone, config: TrainingConfig, data: Labelled
+    model: Model, backbone: Backbone, config: TrainingConfig, examples: Labelled
 ) -> dict[str, float]:
     if not isinstance(config.augment, str):
         return {}
-    examples = model.task.examples(data)
     classes = replace(examples, targets=examples.strata)
     sample = serve(
         classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
     ).sample()
     chosen = harmless_strengths(model.task.extra_changes + AUGMENTATIONS[config.augment], sample)
-    silence = {"silence": 1.0} if data.panel.n_channels > 1 else {}
+    silence = {"silence": 1.0} if examples.panel.n_channels > 1 else {}
     return {change.__name__: strength for change, strength in chosen} | silence
 
 

@@ -93,8 +93,8 @@ class KronTimeAttention:
         return np.stack(rows)
 
 
-def step_embeddings(backbone: Backbone, x: Tensor) -> StepEmbeddings:
-    return StepEmbeddings(backbone.embed(x)[0].cpu().numpy(), backbone.spans(x.shape[2]))
+def step_embeddings(backbone: Backbone, x: Tensor, start: int) -> StepEmbeddings:
+    return StepEmbeddings(backbone.embed(x)[0].cpu().numpy(), start + backbone.spans(x.shape[2]))
 
 
 def attention(backbone: Backbone, x: Tensor) -> Maps:

@@ -67,7 +67,11 @@ class Novelty(nn.Module):
             scaler,
         )[0]
         strata = torch.from_numpy(data.strata).to(rows.device)
-        folds = strata.new_tensor(data.units % N_FOLDS)
+        folds = data.units % N_FOLDS
+        # If a stratum would leave whole with its groups, its cases would look new and not ordinary.
+        n_folds = np.bincount(np.unique(np.stack([data.strata, folds]), axis=1)[0])
+        fair = n_folds[data.strata] > 1
+        folds = strata.new_tensor(np.where(fair, folds, data.turns % N_FOLDS))
         held_out = [
             _distance(rows[folds == k], _merged(known, rows[folds != k], strata[folds != k]))
             for k in folds.unique()

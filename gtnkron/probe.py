@@ -42,9 +42,12 @@ class Features(nn.Module):
         """Take the shipped encoder, and set its thresholds and gains from a sample of the cases."""
         views = Views(ViewsConfig.of(panel.n_channels, int(np.median(panel.lengths))))
         views.encoder.load_shipped()
+        memory.check_views(views, panel, scaler.device)
         affordable = memory.BATCH_FLOATS // views.activations(math.ceil(panel.lengths.mean()))
         sample = panel[torch.randperm(len(panel))[: np.clip(affordable, 4, 32)].numpy()]
         views.to(scaler.device).adapt([scaler.load(sample, i)[:2] for i in sample.chunks()])
+        silent = map_cases(lambda batch: views.is_silent(batch.x, batch.lengths), panel, scaler)[0]
+        views.rests = silent.sum(0) > 1
         return cls(views).eval()
 
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -62,6 +65,7 @@ class Features(nn.Module):
         return self._standardize(raw)
 
     def _map(self, module: nn.Module, panel: Panel, scaler: Scaler) -> tuple[Tensor, Tensor]:
+        memory.check_views(self.views, panel, scaler.device)
         max_steps = memory.prediction_steps([self.views], panel, scaler.device)
         return map_cases(lambda batch: module(batch.x, batch.lengths), panel, scaler, max_steps)
 
@@ -81,12 +85,15 @@ class Probe(nn.Module):
     gain: Tensor
     offset: Tensor
     """With `gain`, turns scores into outputs."""
+    n_seen: Tensor
 
     def __init__(self, features: Features, n_outputs: int) -> None:
         super().__init__()
         self.features = features
         shapes = {"weight": (n_outputs, features.width), "bias": (n_outputs,)}
-        for name, shape in (shapes | {"gain": (1,), "offset": (n_outputs,)}).items():
+        for name, shape in (
+            shapes | {"gain": (1,), "n_seen": (1,), "offset": (n_outputs,)}
+        ).items():
             self.register_buffer(name, features.center.new_zeros(shape))
 
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -113,7 +120,10 @@ class Probe(nn.Module):
         else:
             features = self.features.describe(data.panel, scaler)[0]
         widths = list(self.features.views.config.widths.values())
-        judge = Judge(data, task, prior)
+        judge = Judge(data.with_twins_grouped(), task, prior)
+        # A few new cases must not outweigh many old ones.
+        self.n_seen += pace * len(data)
+        pace *= len(data) / float(self.n_seen)
         scores = self._scores(features)
         lacking = judge.ideal - prior - scores
         ridges = [
@@ -138,7 +148,7 @@ class Probe(nn.Module):
 
 def hedge(n_cases: int) -> float:
     """Return a smoothing for calibration: so many cases without an error do not prove none."""
-    return 0.25 / (n_cases + 2)
+    return max(0.25 / (n_cases + 2), min(4 / n_cases**2, 0.5))
 
 
 class Judge:
@@ -160,7 +170,7 @@ class Judge:
     def best_gain(self, scores: Tensor) -> tuple[float, Tensor]:
         """Return the factor on the scores that gives the least loss, and that loss."""
         gains = self.task.gains
-        gains = gains[len(gains) // 2 :][:1] if self.is_blind else gains
+        gains = (min(gains[-1], 2.0),) if self.is_blind else gains
         losses = [self.task.loss(self.base + gain * scores, self.hedged) for gain in gains]
         least = (torch.stack(losses) @ self.votes).min(0)
         return gains[least.indices], least.values

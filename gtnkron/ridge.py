@@ -53,15 +53,14 @@ class Ridge:
         kept = self.variances / (self.variances + penalties[:, None])
         residuals = centred - self.basis @ (kept[..., None] * self.projections)
         mean = self.root.to(centred) / len(centred) ** 0.5  # The intercept's part of H.
-        if groups is None:
-            return residuals / (1 - mean**2 - (kept @ self.basis.square().T)[..., None])
-        for group in groups.unique():
+        errors = residuals / (1 - mean**2 - (kept @ self.basis.square().T)[..., None])
+        for group in () if groups is None else (groups.bincount() > 1).nonzero():
             own = (groups == group).to(centred.device)
             basis = self.basis[own]
             rest = torch.eye(len(basis)).to(basis) - mean[own] @ mean[own].T
-            for shares, residual in zip(kept, residuals, strict=True):
-                residual[own] = torch.linalg.solve(rest - basis * shares @ basis.T, residual[own])
-        return residuals
+            for shares, residual, error in zip(kept, residuals, errors, strict=True):
+                error[own] = torch.linalg.solve(rest - basis * shares @ basis.T, residual[own])
+        return errors
 
 
 def _principal_axes(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,6 +70,7 @@ def _principal_axes(matrix: Tensor) -> tuple[Tensor, Tensor]:
     # Apple's GPUs have no float64.
     variances, vectors = torch.linalg.eigh((gram.cpu() if gram.is_mps else gram).double())
     kept = variances > 1e-7 * variances[-1]
+    kept[0] &= tall  # Centring leaves one direction empty, whatever rounding puts there.
     variances, vectors = variances[kept], vectors[:, kept]
     return variances, matrix.to(
         vectors.device

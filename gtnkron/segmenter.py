@@ -11,10 +11,10 @@ import pandas as pd
 from .data import recordings
 from .data.labels import check_kind, check_order, check_weights
 from .data.panel import Panel
+from .data.screening import report_unusable
 from .estimators.architectures import KronTimeMixin
 from .estimators.base import NeuralEstimator
 from .estimators.docstrings import with_shared_docs
-from .estimators.reading import report_unusable
 from .model import Model
 from .nn.backbone import BackboneConfig
 from .record import Record

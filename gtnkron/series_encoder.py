@@ -11,8 +11,9 @@ from torch import nn
 
 from .data.scaling import Scaler
 from .data.schema import Schema
+from .data.screening import report_unusable
 from .estimators.docstrings import with_shared_docs
-from .estimators.reading import SeriesEstimator, report_unusable, seeds_from
+from .estimators.reading import SeriesEstimator, seeds_from
 from .nn.views import Views, ViewsConfig
 from .parameters import check_params
 from .probe import Features

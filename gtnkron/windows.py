@@ -46,7 +46,7 @@ class Windowed(nn.Module):
         windows = torch.cat([halves[:, :, :-1], halves[:, :, 1:]], 3).transpose(1, 2)
         numbers = torch.arange(n_windows)
         sizes = (lengths[:, None] - hop * numbers).clamp(1, 2 * hop)
-        batch = self.model.scaler(windows.flatten(0, 1), sizes.flatten())
+        batch = self.model.scaler(windows.flatten(0, 1), sizes.flatten(), align=False)
         answered = self.model.task.answerable(batch.seen)
         values = torch.cat([self.model.answer(batch), answered, torch.ones_like(answered)], 1)
 

@@ -223,3 +223,9 @@ def test_onnx_of_an_ensemble_with_a_large_offset_and_longer_cases(tmp_path):
     clf = small(KronTimeClassifier, embedding="linear", attention="batched", n_estimators=2)
     clf.fit([case[:, :30] for case in cases], labels).to_onnx(tmp_path / "m.onnx", max_length=64)
     assert_close(run_onnx(tmp_path / "m.onnx", cases, float)[0], clf.predict_proba(cases), 1e-4)
+
+
+def test_a_pickle_keeps_attributes_that_others_add(fitted):
+    twin = copy.deepcopy(fitted)
+    twin.cutoff_ = 0.3
+    assert pickle.loads(pickle.dumps(twin)).cutoff_ == 0.3

@@ -209,3 +209,27 @@ def test_the_package_imports_no_peer():
     code = "import gtnkron, sys; gtnkron.GTNClassifier(max_epochs=0).fit([[1., 2], [2, 1]], [0, 1])"
     code += "; assert not {'aeon', 'numba'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_class_may_be_silent():
+    labels, cases = np.arange(50) % 5 < 2, np.zeros((50, 2, 40))
+    cases[labels, 0, np.arange(20) + 5] = 1
+    assert alone().fit(cases[:40], labels[:40]).score(cases[40:], labels[40:]) == 1
+
+
+def test_duplicates_do_not_pass_for_skill():
+    noise, labels = np.random.default_rng(0).normal(size=(260, 1, 40)), np.arange(60) % 2
+    clf = alone().fit(np.tile(noise[:60], (2, 1, 1)), np.tile(labels, 2))
+    assert clf.predict_proba(noise[60:]).max(1).mean() < 0.7
+
+
+def test_one_new_case_does_not_undo_what_many_taught():
+    clf = alone(warm_start=True).fit(*waves(60))
+    assert clf.fit(X[:1], 1 - y[:1]).score(X, y) == 1
+
+
+def test_a_case_too_long_for_the_encoder_is_refused(monkeypatch):
+    clf = alone().fit(X, y)
+    monkeypatch.setattr("gtnkron.training.memory.free_memory", lambda _: 10**8)
+    with pytest.raises(MemoryError, match="pretrained=False"):
+        clf.predict(waves(1, length=100_000)[0])

@@ -50,7 +50,8 @@ def map_cases(
 def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> Tensor:
     """Sort the cases by their values first, since kernels round a row by its place in the batch."""
     order = batch.x[:, 0, :8].sum(1).argsort()
-    return function(Screened._make(t if t is None else t[order] for t in batch))[order.argsort()]
+    lengths, seen = (t if t is None else t[order] for t in (batch.lengths, batch.seen))
+    return function(Screened(batch.x[order], lengths, seen))[order.argsort()]
 
 
 class Store:
@@ -109,7 +110,7 @@ class Batches:
         order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device, non_blocking=True)
         for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
             if self._store is None:
-                x, lengths, _ = self.scaler.load(self.data.panel, indices)
+                x, lengths = self.scaler.load(self.data.panel, indices)[:2]
             else:
                 x, lengths = self._store.take(indices, on_device)
             batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device])

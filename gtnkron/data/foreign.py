@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
-TIME_NAME = re.compile(r"time|step|date|second|minute|hour|tick|frame|^(t|ts|ms|s|day)$", re.I)
-CHANNEL_NAME = re.compile(r"chan|^ch|variable|feature|sensor|axis|lead|electrode|band", re.I)
+TIME_NAME = re.compile(
+    r"(?!.*(?<![a-z])id$)(^|.*[^a-z])((date)?time(stamp|point|step)?|step|date|second|minute|hour"
+    r"|tick|frame|day|cycle|t|m?s)s?($|[^a-z])",
+    re.I,
+)
+CHANNEL_NAME = re.compile(r"ch|.*(chan|variable|feature|sensor|axis|lead|electrode|band)", re.I)
 
 
 class Cube(NamedTuple):
@@ -68,7 +73,18 @@ def familiar(X: Any) -> Any:
     if not is_xarray(X):
         return _from_table(X)
     X = _in_our_order(X, ("case", "channel", "time"))
+    if X.ndim == 2 and X.dims[1] in X.indexes:
+        return Cube(X.data[:, None], None, X.indexes[X.dims[1]])
     return Cube(X.data, *(X.indexes.get(dim) for dim in X.dims[1:])) if X.ndim == 3 else X.data
+
+
+def familiar_targets(y: Any) -> Any:
+    """Return y as pandas or numpy holds it, if it is another kind of table or is sparse."""
+    if issparse(y):
+        return y.toarray()
+    return (
+        y if isinstance(y, np.ndarray | pd.DataFrame | pd.Series | list | tuple) else _from_table(y)
+    )
 
 
 def familiar_case(case: Any) -> Any:
@@ -89,7 +105,13 @@ def _from_table(X: Any) -> Any:
     table = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(table, nw.DataFrame):
         return X
-    return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
+    if any(dtype.is_nested() for dtype in table.schema.values()):
+        raise TypeError("A table's columns must hold single values. Pass a list of cases instead.")
+    frame = pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
+    for name, dtype in table.schema.items():
+        if zone := getattr(dtype, "time_zone", None):
+            frame[name] = frame[name].dt.tz_localize("UTC").dt.tz_convert(zone)
+    return frame
 
 
 def _in_our_order(array: Any, roles: tuple[str, ...]) -> Any:
@@ -100,7 +122,7 @@ def _in_our_order(array: Any, roles: tuple[str, ...]) -> Any:
         return array
 
     def find(pattern: re.Pattern[str], kinds: str, among: list[Any]) -> Any:
-        named = [dim for dim in among if pattern.search(str(dim))]
+        named = [dim for dim in among if pattern.match(str(dim))][-1:]
         typed = [dim for dim in among if dim in array.indexes and array[dim].dtype.kind in kinds]
         return next((found[0] for found in (named, typed) if len(found) == 1), None)
 

@@ -45,6 +45,8 @@ def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
     steps, clock = place_rows(times, clock, np.arange(len(X)).repeat(cells.shape[1]).tolist())
     cases, cell_steps = [], iter(steps)
     for i, row in enumerate(cells):
+        if clock and clock.period:
+            _check_aligned(row, clock, i)
         channels = [cell.values if isinstance(cell, pd.Series) else cell for cell in row]
         channels = [
             channel
@@ -67,6 +69,18 @@ def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
             )
         cases.append(as_numbers(channels, f"Case {i}"))
     return Read(cases, names, clock)
+
+
+def _check_aligned(cells: np.ndarray, clock: Clock, case: int) -> None:
+    indexes = [cell.index for cell in cells if isinstance(cell, pd.Series)]
+    if all(index.equals(indexes[0]) for index in indexes[1:]):
+        return
+    firsts = read_times(pd.Index([i.min() for i in indexes], name=indexes[0].name), "a cell of X")
+    if firsts and np.ptp(firsts.values) > 0.9 * clock.period:
+        raise ValueError(
+            f"The channels of case {case} start at different times. Align them on one index, as "
+            "pd.concat(channels, axis=1) does, and pass a list of such frames."
+        )
 
 
 def from_multiindex(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
@@ -100,11 +114,13 @@ def check_levels(X: pd.DataFrame) -> None:
     if min(codes.min() for codes in X.index.codes) < 0:
         raise ValueError("The index of X has a missing case or time. Drop or fill those rows.")
     first, second = X.index.levels
-    named = [bool(TIME_NAME.search(str(level.name))) for level in (first, second)]
+    named = [bool(TIME_NAME.match(str(level.name))) for level in (first, second)]
     dated = [
         level.dtype.kind in "Mm" or isinstance(level, pd.PeriodIndex) for level in (first, second)
     ]
-    if (dated[0] or named[0]) and not (dated[1] or named[1] or second.dtype.kind == "f"):
+    if (dated[0] or named[0]) and not (
+        dated[1] or named[1] or str(second.name).startswith("sample")
+    ):
         raise ValueError(
             "The index of X seems to be (time, case), and must be (case, time). Swap the levels "
             "with X.swaplevel() or, if the first does name the cases, call the second 'time'."

@@ -1,6 +1,7 @@
 """Cases together with their targets, weights and groups."""
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -29,11 +30,26 @@ class Labelled:
         return type(self)(self.panel[chosen], *parts, groups)
 
     @property
+    def turns(self) -> np.ndarray:
+        """Number the cases stratum by stratum, so that dealing them into folds stratifies."""
+        return np.argsort(np.argsort(self.strata, kind="stable"))
+
+    @property
     def units(self) -> np.ndarray:
         """Return a code for what is held out together: one of several groups, or else a case."""
         if self.groups is None or (self.groups == self.groups[0]).all():
-            return np.argsort(np.argsort(self.strata, kind="stable"))
+            return self.turns
         return np.unique(self.groups, return_inverse=True)[1]
+
+    def with_twins_grouped(self) -> Self:
+        """Group identical cases, as oversampling makes, unless they are all of their stratum."""
+        if self.groups is not None:
+            return self
+        indices = np.arange(len(self))
+        prints = [zlib.crc32(self.panel.read(index).tobytes()) for index in indices[:, None]]
+        _, twins, counts = np.unique(prints, return_inverse=True, return_counts=True)
+        whole = counts[twins] >= np.bincount(self.strata)[self.strata]
+        return replace(self, groups=np.where(whole, len(self) + indices, twins))
 
     def without_weightless(self) -> Self:
         kept = self.weights.reshape(len(self), -1).max(1) > 0

@@ -27,6 +27,10 @@ def check_count(values: np.ndarray, n_cases: int, name: str, unit: str) -> None:
 
 
 def as_labels(y: Any) -> np.ndarray:
+    if isinstance(y, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(y), np.array(None), y.data.astype(object))
+    if isinstance(y, list) and len({len(row) for row in y if isinstance(row, list | set)}) > 1:
+        raise ValueError("y holds sets of labels. Make it zeros and ones with MultiLabelBinarizer.")
     labels = np.asarray(y)
     # numpy turns a list that mixes text with numbers or NaN into text.
     if labels.dtype.kind == "T" or (labels.dtype.kind == "U" and isinstance(y, list | tuple)):

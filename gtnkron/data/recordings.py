@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .foreign import Cube, familiar, familiar_case
+from .foreign import Cube, familiar, familiar_case, familiar_targets
 from .frames import check_levels, is_nested
 from .labels import as_labels, check_present
-from .timeline import read_times
+from .timeline import parse_times, read_times
 
 COLUMNS = ["start", "stop", "label"]
 
@@ -43,7 +43,10 @@ def as_recordings(X: Any) -> Any:
 def _split(long: Any) -> list[Any]:
     parts = (part.droplevel(0) for _, part in long.groupby(level=0, sort=False))
     # The second level orders the rows even if it has no name.
-    return [part.rename_axis(part.index.name or "time") for part in parts]
+    return [
+        part if part.index.name or part.index.is_monotonic_increasing else part.rename_axis("time")
+        for part in parts
+    ]
 
 
 def row_indexes(recordings: Any) -> list[pd.Index]:
@@ -69,9 +72,12 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
             f"{name} must hold one item for each recording: a label for each of its steps, or a "
             f"table of {COLUMNS}. For one recording, pass [X] and [{name}]."
         )
-    indexes, items = row_indexes(recordings), list(y)
+    indexes, items = row_indexes(recordings), [familiar_targets(item) for item in y]
     if len(items) != len(indexes):
         raise ValueError(f"X has {len(indexes)} recordings but {name} has {len(items)}.")
+    for i, item in enumerate(items):  # An array has no index to match a Series with.
+        if isinstance(item, pd.Series) and not has_index(recordings[i]):
+            items[i] = item.reset_index(drop=True)
     return [
         (_from_table if _is_table(item) else _by_row)(item, index, f"{name}[{i}]")
         for i, (item, index) in enumerate(zip(items, indexes, strict=True))
@@ -85,15 +91,15 @@ def _is_flat(y: Any) -> bool:
 def _is_table(item: Any) -> bool:
     if isinstance(item, pd.DataFrame):
         return item.shape[1] != 1
-    return len(item) == 0 or isinstance(next(iter(item)), list | tuple | np.ndarray)
+    return len(item) == 0 or np.ndim(next(iter(item))) > 0
 
 
 def _by_row(item: Any, index: pd.Index, name: str) -> np.ndarray:
     """A Series with an index of its own is matched by that, and anything else by position."""
     item = item.iloc[:, 0] if isinstance(item, pd.DataFrame) else item
-    indexed = isinstance(item, pd.Series) and not any(map(_is_default, (item.index, index)))
-    if indexed and not item.index.equals(index):
-        if not (item.index.is_unique and item.index.isin(index).any()):
+    if isinstance(item, pd.Series) and not _follows_rows(item.index, index):
+        item = item.dropna()
+        if not (item.index.is_unique and item.index.isin(index).all()):
             raise ValueError(
                 f"The index of {name} does not match its recording's. Give both the same times, "
                 "or pass an array to match by position."
@@ -110,8 +116,15 @@ def _by_row(item: Any, index: pd.Index, name: str) -> np.ndarray:
     return labels
 
 
-def _is_default(index: pd.Index) -> bool:
-    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+def _follows_rows(own: pd.Index, recording: pd.Index) -> bool:
+    """Whether the index of some labels is the recording's, or only numbers as many rows."""
+    if len(own) != len(recording):
+        return False
+    if own.dtype.kind == recording.dtype.kind == "f":
+        return np.allclose(own, recording, rtol=1e-12, atol=1e-12)
+    numbers_rows = own.dtype.kind in "iu" and own.name is None
+    is_default = numbers_rows and own.equals(pd.RangeIndex(len(own)))
+    return own.equals(recording) or is_default or (numbers_rows and not own.isin(recording).all())
 
 
 def _from_table(item: Any, index: pd.Index, name: str) -> np.ndarray:
@@ -129,6 +142,10 @@ def _from_table(item: Any, index: pd.Index, name: str) -> np.ndarray:
             rows = order[times.searchsorted(start) : times.searchsorted(stop)]
         except TypeError as error:
             raise ValueError(f"{where} is not in the recording's times, {times.dtype}.") from error
+        if times.dtype.kind in "iu" and (start % 1 or stop % 1):
+            raise ValueError(
+                f"{where} is not in whole steps. Give the recording an index in those units."
+            )
         if empty:
             raise ValueError(
                 f"{where} is empty, or lies outside its recording, {times[0]} to {times[-1]}."
@@ -144,6 +161,7 @@ def timeline(index: pd.Index) -> tuple[np.ndarray, pd.Index]:
     counts_up = index.dtype.kind in "iu" and index.is_monotonic_increasing
     if not counts_up and read_times(index, "a recording") is None:
         index = pd.RangeIndex(len(index))
+    index = index if (parsed := parse_times(index)) is None else parsed
     order = np.arange(len(index)) if index.is_monotonic_increasing else index.argsort(kind="stable")
     return order, index[order]
 
@@ -159,8 +177,8 @@ def segments(index: pd.Index, probabilities: np.ndarray, classes: np.ndarray) ->
     codes, confidence = probabilities.argmax(1)[order], probabilities.max(1)[order]
     edges = runs(codes)
     starts = times[edges[:-1]]
-    step = np.sort(times[1:1000] - times[: min(len(times), 1000) - 1])
-    end = times[-1:] + step[len(step) // 2] if len(step) else times[-1:]
+    gaps = (times[1:1000] - times[: min(len(times), 1000) - 1]).sort_values()
+    end = times[-1:] + gaps[len(gaps) // 2] if len(gaps) else times[-1:]
     return pd.DataFrame(
         {
             "start": starts,

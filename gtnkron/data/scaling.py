@@ -75,21 +75,22 @@ class Scaler(nn.Module):
         """Read, screen and scale some cases."""
         return self._scale(self.screen.load(panel, indices))
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Screened:
+    def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
         """Screen and scale raw series, by operations that do not depend on their values."""
-        return self._scale(self.screen(x, lengths))
+        return self._scale(self.screen(x, lengths, align))
 
     def _scale(self, batch: Screened) -> Screened:
         screened, exporting = batch.seen is not None, torch.compiler.is_compiling()
         has_gaps = screened and (exporting or bool(batch.x.isnan().any()))
         x = batch.x.to(self.center.device, non_blocking=True)
         lengths, seen = (
-            t if t is None else t.to(self.device, non_blocking=True) for t in batch[1:]
+            t if t is None else t.to(self.device, non_blocking=True) for t in batch[1:3]
         )
         x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
         x = x.clamp(-LIMIT, LIMIT).to(self.device, torch.float32)
         x = bridge_gaps(x, lengths) if has_gaps else x
-        return Screened(standardize(x, lengths)[0] if self.per_case else x, lengths, seen)
+        x = standardize(x, lengths)[0] if self.per_case else x
+        return Screened(x, lengths, seen, batch.starts)
 
     def _panel_moments(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
         moments = [

@@ -4,6 +4,7 @@ Whatever lies far outside that becomes missing: single values, a whole channel, 
 """
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ class Screened(NamedTuple):
     """None if nothing is padded."""
     seen: Tensor | None
     """(batch, time): the steps with a usable value in some channel. None if nothing is missing."""
+    starts: Tensor | None = None
+    """The steps of padding that were taken off the front of each case."""
 
 
 class Extent(NamedTuple):
@@ -64,8 +67,8 @@ class Screen(nn.Module):
     watched: Tensor
     """Whether the channel varied in training at all."""
     length: Tensor
-    ends_in_zeros: Tensor
-    """Whether a training case did. If none did, zeros at the end are padding."""
+    zero_ends: Tensor
+    """Whether a training case began with zeros, and whether one ended so. If not, they pad."""
 
     def __init__(self, n_channels: int, any_units: bool) -> None:
         super().__init__()
@@ -75,21 +78,25 @@ class Screen(nn.Module):
             self.register_buffer(name, torch.full((n_channels, 1), value, dtype=torch.float64))
         self.register_buffer("watched", torch.zeros(n_channels, 1, dtype=torch.bool))
         self.register_buffer("length", torch.ones((), dtype=torch.int64))
-        self.register_buffer("ends_in_zeros", torch.zeros((), dtype=torch.bool))
+        self.register_buffer("zero_ends", torch.zeros(2, dtype=torch.bool))
 
     def learn(self, panel: Panel, strata: np.ndarray) -> None:
         """Widen the limits to hold these cases. Each stratum may be as extreme as it likes."""
         chunks, parts = list(panel.chunks()), []
         for indices in chunks:
             x, lengths = panel.read(indices), panel.lengths[indices]
-            self.ends_in_zeros |= _ends_in_zeros(x, lengths)
+            self.zero_ends |= torch.tensor(_zero_ends(x, lengths))
             counted = ~np.isnan(x) & (np.arange(x.shape[2]) < lengths[:, None, None])
-            parts.append(torch.cat(_measure(*map(torch.from_numpy, (x, counted))), 2).double())
-        low, high, repeats, n_values = torch.cat(parts).unbind(2)
+            values, flags = torch.from_numpy(x), torch.from_numpy(counted)
+            extent = _measure(values, flags)
+            parts.append(torch.cat([*extent, _is_sustained(values, flags, extent)], 2).double())
+        low, high, repeats, n_values, sustained = torch.cat(parts).unbind(2)
         members = torch.from_numpy(strata[np.concatenate(chunks)])
         center = ((low + high) / 2).nanmedian(0).values.nan_to_num()
-        reach = _limit(torch.maximum(high - center, center - low).log(), members).exp()
-        faintest = (-_limit(-(high - low).log(), members)).exp().nan_to_num(posinf=0)
+        reach = _limit(
+            torch.maximum(high - center, center - low).log(), members, sustained > 0
+        ).exp()
+        faintest = (-_limit(-(high - low).log(), members, n_values > 0)).exp().nan_to_num(posinf=0)
         share = (repeats / (n_values - 1).clamp(min=1)).amax(0)
 
         self.watched |= (reach > 0)[:, None]
@@ -103,19 +110,24 @@ class Screen(nn.Module):
 
     def load(self, panel: Panel, indices: np.ndarray) -> Screened:
         """Read some cases, and screen them if a quick look finds anything amiss."""
-        x, lengths, seen = panel.read(indices), panel.lengths[indices], None
+        x, lengths, seen, starts = panel.read(indices), panel.lengths[indices], None, None
         suspect = panel.has_gaps or self._suspects(x, lengths)
         values, kept = torch.from_numpy(x), torch.from_numpy(lengths)
         if suspect:
-            values, kept, seen = self(values, kept)
-        return Screened(values, kept if kept.numpy().min() < x.shape[2] else None, seen)
+            values, kept, seen, starts = self(values, kept)
+        return Screened(values, kept if kept.numpy().min() < x.shape[2] else None, seen, starts)
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Screened:
-        """Put NaN in place of faults, and take the steps at the end that hold nothing off."""
-        counts = torch.arange(1, x.shape[2] + 1)
+    def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
+        """Put NaN in place of faults, and take padding off the end and, to `align`, the front."""
+        counts, starts = torch.arange(1, x.shape[2] + 1), None
+        if align:
+            data = (x != 0).any(1) | self.zero_ends[0]
+            starts = torch.where(data, counts - 1, x.shape[2]).amin(1).minimum(lengths - 1)
+            steps = (counts - 1 + starts[:, None, None]).clamp(max=x.shape[2] - 1)
+            x, lengths = x.gather(2, steps.expand(-1, x.shape[1], -1)), lengths - starts
         held = ~x.isnan() & (counts <= lengths[:, None, None])
         good = held & (x >= self.low.to(x.dtype)) & (x <= self.high.to(x.dtype))
-        filled = (good & ((x != 0) | self.ends_in_zeros)).any(1)
+        filled = (good & ((x != 0) | self.zero_ends[1])).any(1)
         lengths = (counts * filled).amax(1)
         inside = counts <= lengths[:, None, None]
         # Past that end, one value over and over is padding, and values that move are faults.
@@ -130,7 +142,7 @@ class Screen(nn.Module):
         other_units = 2 * off_scale.sum(1, keepdim=True) > self.watched.sum()
         good = good & ~(off_scale | other_units | self._is_stuck(extent))
         seen = (good & self.watched).any(1) | (inside[:, 0] & ~self.watched.any())
-        return Screened(torch.where(good, x, math.nan), lengths.clamp(min=1), seen)
+        return Screened(torch.where(good, x, math.nan), lengths.clamp(min=1), seen, starts)
 
     def _suspects(self, x: np.ndarray, lengths: np.ndarray) -> bool:
         """Whether `forward` might find anything. This overwrites the padding of x."""
@@ -146,7 +158,8 @@ class Screen(nn.Module):
             repeats = np.count_nonzero(repeated, 2) - padding[:, None]
             if (repeats > self.repeats.numpy().T * (lengths[:, None] - 1)).any():
                 return True
-        return not (self.ends_in_zeros or x[..., -1].any(1).all())
+        filled = [x[..., end].any(1).all() for end in (0, -1)]
+        return not (self.zero_ends.numpy() | filled).all()
 
     def _is_faint(self, extent: Extent) -> Tensor:
         """A short stretch of a slow signal moves little, so less is asked of it."""
@@ -158,13 +171,26 @@ class Screen(nn.Module):
         return (extent.repeats >= EVIDENCE) & (extent.repeats > allowed)
 
 
-def _limit(logs: Tensor, strata: Tensor) -> Tensor:
-    """From (cases, channels) sizes on a log scale, return each channel's upper limit."""
+def _is_sustained(x: Tensor, counted: Tensor, extent: Extent) -> Tensor:
+    """Whether a channel uses its range throughout, and not just in a few values."""
+    margin = (extent.high - extent.low) / 20
+    above, below = x > extent.low + margin, x < extent.high - margin
+    fewer = _count(above & counted).minimum(_count(below & counted))
+    return (fewer >= EVIDENCE) & (fewer > OUT_OF_RANGE * extent.n_values)
+
+
+def _limit(logs: Tensor, strata: Tensor, sustained: Tensor) -> Tensor:
+    """From (cases, channels) sizes on a log scale, return each channel's upper limit.
+
+    A size that two cases sustain is data, however far it lies beyond the rest.
+    """
     logs = torch.where(logs.isfinite(), logs, -math.inf)
-    tops = []
+    tops = list(torch.where(sustained, logs, -math.inf).sort(0).values[-2:-1])
     for stratum in strata.unique():
         own = logs[strata == stratum]
-        top = own.topk(min(len(own), 1 + math.ceil(FEW * len(own))), 0).values
+        top = own.topk(
+            min(len(own), 1 + max(math.ceil(FEW * len(own)), min(2, len(own) // 3))), 0
+        ).values
         past_gap = (top[:-1] - top[1:] > math.log(GAP)) & top[1:].isfinite()
         tops.append(torch.cat([top[:1], torch.where(past_gap, top[1:], math.inf)]).amin(0))
     largest = torch.stack(tops).amax(0)
@@ -179,6 +205,21 @@ def _upper_tenth(values: np.ndarray) -> np.ndarray:
     return np.sort(values, 0)[ranks.astype(int), np.arange(values.shape[1])]
 
 
-def _ends_in_zeros(x: np.ndarray, lengths: np.ndarray) -> bool:
-    last = x[np.arange(len(x)), :, lengths - 1]
-    return not np.nan_to_num(last[~np.isnan(last).all(1)]).any(1).all()
+def _zero_ends(x: np.ndarray, lengths: np.ndarray) -> list[bool]:
+    ends = x[..., 0], x[np.arange(len(x)), :, lengths - 1]
+    return [not np.nan_to_num(end[~np.isnan(end).all(1)]).any(1).all() for end in ends]
+
+
+def report_unusable(usable: np.ndarray, outcome: str, name: str = "X") -> None:
+    """Raise if no case is usable, and warn once if some are not."""
+    if usable.all():
+        return
+    cause = (
+        "every channel is missing, stuck, or far stronger or weaker than in any training case. "
+        "Check the units, the offsets and the sensors"
+    )
+    if not usable.any():
+        raise ValueError(f"No case in {name} is usable: {cause}, or train on such data too.")
+    cases = np.flatnonzero(~usable).tolist()
+    more = f" and {len(cases) - 20:,} more" if len(cases) > 20 else ""
+    warnings.warn(f"Cases {cases[:20]}{more} get {outcome}, since {cause}.", stacklevel=4)

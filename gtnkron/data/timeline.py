@@ -5,6 +5,7 @@ must share the grid's rate. Times that are irregular only order the rows.
 """
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ TOLERANCE = 0.05
 EVIDENCE = 8
 # A case may have at most this many steps for each of its rows.
 MAX_GROWTH = 10
+NATIVE = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex, pd.MultiIndex)
 
 
 class Times(NamedTuple):
@@ -27,6 +29,7 @@ class Times(NamedTuple):
 class Clock(NamedTuple):
     unit: str
     period: float
+    """Zero if the times are irregular."""
 
     def __str__(self) -> str:
         rate = f" ({1 / self.period:.4g} Hz)" if self.unit == "s" else ""
@@ -38,8 +41,8 @@ def read_times(index: pd.Index, owner: str) -> Times | None:
     kind = index.dtype.kind
     if kind in "iu" and index.name is None:
         return None
-    if index.dtype == object and index.inferred_type in ("date", "datetime"):
-        return read_times(pd.to_datetime(index, utc=True), owner)
+    if (parsed := parse_times(index)) is not None:
+        return read_times(parsed, owner)
     if kind not in "iufMm" and not isinstance(index, pd.PeriodIndex):
         return None
     if index.hasnans:
@@ -50,8 +53,25 @@ def read_times(index: pd.Index, owner: str) -> Times | None:
         return Times("ticks", _from_first(index.to_numpy(np.int64)))
     if kind in "Mm":
         per_second = np.timedelta64(1, "s") / np.timedelta64(1, index.unit)
-        return Times("s", _from_first(index.asi8) / per_second)
+        calendar = not isinstance(index.freq, pd.offsets.Tick | pd.offsets.Day | None)
+        return Times(None if calendar else "s", _from_first(index.asi8) / per_second)
     return Times(f"periods of {index.freqstr}", _from_first(index.asi8))
+
+
+def parse_times(index: pd.Index) -> pd.Index | None:
+    """Return times that are held as objects, by Arrow or as ISO text in pandas's own types."""
+    if index.dtype.kind not in "OMmU" or isinstance(index, NATIVE) or index.empty:
+        return None
+    if index.dtype.kind == "m":
+        return pd.TimedeltaIndex(index.to_numpy())
+    first = str(index[0])
+    if re.match(r"\d{4}-\d\d-\d\d", first):
+        parsed = pd.to_datetime(index.astype(str), format="ISO8601", utc=True, errors="coerce")
+    elif re.match(r"\d\d:\d\d:\d\d", first):
+        parsed = pd.to_timedelta(index.astype(str), errors="coerce")
+    else:
+        return None
+    return None if parsed.hasnans else parsed
 
 
 def _from_first(ticks: np.ndarray) -> np.ndarray:
@@ -112,7 +132,10 @@ class _Intervals:
             self.period = float(self.gaps.mean())
         else:
             usual = self.gaps[self.gaps < 1.5 * np.quantile(self.gaps, 0.25)]
-            self.period = self._fit(float(np.median(usual)))[0]
+            period, counts = self._fit(float(np.median(usual)))
+            # Breaks that recur like clockwork are packets or weekends, and not absent rows.
+            runs = np.diff(np.flatnonzero(counts > 1))
+            self.period = None if len(runs) >= 3 and runs.min() == runs.max() > 2 else period
 
     def steps(self, clock: Clock | None, owner: str, source: str) -> np.ndarray | None:
         if self.is_ambiguous:
@@ -120,7 +143,7 @@ class _Intervals:
                 f"{owner} has repeated times, and its rows are out of order. Sort it, or drop "
                 "its index with reset_index(drop=True)."
             )
-        counts = self._counts(clock, owner, source) if clock else None
+        counts = self._counts(clock, owner, source) if clock and clock.period else None
         if counts is None and self.order is None:
             return None
         steps = np.arange(len(self.gaps) + 1) if counts is None else np.append(0, counts.cumsum())
@@ -167,8 +190,10 @@ class _Intervals:
 
 def _common_clock(cases: list[_Intervals]) -> Clock | None:
     """Return the median period, if most rows lie on a grid."""
+    if (unit := cases[0].unit) is None:
+        return None
     gridded = sorted((case.period, len(case.gaps)) for case in cases if case.period)
     n_rows = np.cumsum([0] + [size for _, size in gridded])
     if 2 * n_rows[-1] <= sum(len(case.gaps) for case in cases):
-        return None
-    return Clock(str(cases[0].unit), gridded[np.searchsorted(n_rows, n_rows[-1] / 2) - 1][0])
+        return Clock(unit, 0.0)
+    return Clock(unit, gridded[np.searchsorted(n_rows, n_rows[-1] / 2) - 1][0])

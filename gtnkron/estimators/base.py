@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from .. import fitting
+from ..data.foreign import familiar_targets
 from ..data.labelled import Labelled
 from ..data.labels import check_order
 from ..data.panel import Panel
@@ -102,6 +103,7 @@ class NeuralEstimator(SeriesEstimator):
                 return data.split(self.validation_fraction, seeds)
             return data, None
 
+        y, y_val = familiar_targets(y), familiar_targets(y_val)
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
         with ordinary_torch(device):
             if self.warm_start and self.__sklearn_is_fitted__():

@@ -12,7 +12,7 @@ from .. import inspection
 from ..data.batching import map_cases
 from ..data.outputs import shaped_like
 from ..data.panel import Panel
-from ..data.screening import Screened
+from ..data.screening import Screened, report_unusable
 from ..model import Model
 from ..nn.backbone import Backbone
 from ..novelty import Novelty
@@ -20,7 +20,6 @@ from ..record import Record
 from ..training import memory
 from ..training.devices import inference
 from .base import NeuralEstimator
-from .reading import report_unusable
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -70,9 +69,11 @@ class CaseEstimator(NeuralEstimator):
         novelty = self._placed_model().novelty
         if novelty is None or not novelty.counts.any():
             raise ValueError("This model was saved before novelty existed. Fit it again.")
-        rows, _ = self._map(X, lambda batch: novelty(batch.x, batch.lengths))
+        rows, usable = self._map(X, lambda batch: novelty(batch.x, batch.lengths))
         with inference(rows.device):
-            return novelty.distance(rows).cpu().numpy()
+            scores = novelty.distance(rows).cpu()
+        # Nothing is left of an unusable case, which may look like a class at rest.
+        return torch.where(usable, scores, scores + 100 * (1 + self.novelty_threshold_)).numpy()
 
     def embed(self, X: Any) -> np.ndarray:
         """Return the feature vectors that the network's head reads, of shape (cases, features).
@@ -100,7 +101,9 @@ class CaseEstimator(NeuralEstimator):
             Which network of an ensemble to look at.
         """
         backbone = self._backbone(member)
-        return self._each(self._read(X), lambda x: inspection.step_embeddings(backbone, x))
+        return self._each(
+            self._read(X), lambda x, start: inspection.step_embeddings(backbone, x, start)
+        )
 
     def attention_maps(self, X: Any, member: int = 0) -> list[Any]:
         """Return each case's attention weights for every layer and head, without padding.
@@ -119,7 +122,9 @@ class CaseEstimator(NeuralEstimator):
         backbone, result = self._backbone(member), self._attention_type.of
         return self._each(
             self._read(X),
-            lambda x: result(inspection.attention(backbone, x), backbone.spans(x.shape[2])),
+            lambda x, start: result(
+                inspection.attention(backbone, x), start + backbone.spans(x.shape[2])
+            ),
         )
 
     def attribute(self, X: Any, target: Any = None) -> Any:
@@ -140,10 +145,12 @@ class CaseEstimator(NeuralEstimator):
         X = list(X) if isinstance(X, Iterator) else X
         panel, model = self._read(X), self._placed_model()
         position, room = self._task.locate(target), _batch_steps(model, panel)
-        cases = self._each(
-            panel, lambda x: inspection.attribution(model, x, position, max(1, room // x.shape[2]))
-        )
-        return shaped_like(X, cases, self._record.schema)
+
+        def shares(x: Tensor, start: int) -> np.ndarray:
+            values = inspection.attribution(model, x, position, max(1, room // x.shape[2]))
+            return np.pad(values, ((0, 0), (start, 0)))
+
+        return shaped_like(X, self._each(panel, shares), self._record.schema)
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)
@@ -166,14 +173,15 @@ class CaseEstimator(NeuralEstimator):
         with inference(model.device):
             return map_cases(function, panel, model.scaler, _batch_steps(model, panel))
 
-    def _each(self, panel: Panel, function: Callable[[Tensor], Any]) -> list[Any]:
-        """Apply `function` to each scaled case alone, without its padding."""
+    def _each(self, panel: Panel, function: Callable[[Tensor, int], Any]) -> list[Any]:
+        """Apply `function` to each scaled case alone without its padding, and to its first step."""
         model, results, usable = self._placed_model(), [], []
         _batch_steps(model, panel)
         with inference(model.device):
             for index in np.arange(len(panel))[:, None]:
-                x, lengths, seen = model.scaler.load(panel, index)
-                results.append(function(x if lengths is None else x[..., : int(lengths)]))
+                x, lengths, seen, starts = model.scaler.load(panel, index)
+                x = x if lengths is None else x[..., : int(lengths)]
+                results.append(function(x, 0 if starts is None else int(starts)))
                 usable.append(seen is None or bool(seen.any()))
         report_unusable(np.array(usable), "the result of an empty case")
         return results
@@ -196,4 +204,6 @@ def _batch_steps(model: Model, panel: Panel) -> int:
     for backbone in parts:
         memory.check_size(backbone, panel, model.device, None)
     views = [model.probe.features.views] if model.probe else []
+    for part in views:
+        memory.check_views(part, panel, model.device)
     return memory.prediction_steps(parts + views, panel, model.device)

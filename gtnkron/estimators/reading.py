@@ -1,6 +1,5 @@
 """The base of every estimator: it reads series as it did at fit, and says which were unusable."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -54,18 +53,3 @@ def seeds_from(random_state: int | np.random.RandomState | None) -> np.random.Ge
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31 - 1))
     return np.random.default_rng(random_state)
-
-
-def report_unusable(usable: np.ndarray, outcome: str) -> None:
-    """Raise if no case is usable, and warn once if some are not."""
-    if usable.all():
-        return
-    cause = (
-        "every channel is missing, stuck, or far stronger or weaker than in any training case. "
-        "Check the units, the offsets and the sensors"
-    )
-    if not usable.any():
-        raise ValueError(f"No case in X is usable: {cause}, or train on such data too.")
-    cases = np.flatnonzero(~usable).tolist()
-    more = f" and {len(cases) - 20:,} more" if len(cases) > 20 else ""
-    warnings.warn(f"Cases {cases[:20]}{more} get {outcome}, since {cause}.", stacklevel=4)

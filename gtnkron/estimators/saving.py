@@ -78,7 +78,6 @@ class SavingMixin:
         state = dict(vars(self))
         if state.pop("_record", None) is None:
             return state
-        state = {name: value for name, value in state.items() if not name.endswith("_")}
         unsaved = {"callbacks": None} if "callbacks" in state else {}
         return state | unsaved | {"_saved": tuple(self._flatten())}
 
@@ -94,6 +93,4 @@ class SavingMixin:
                 stacklevel=2,
             )
             self.device = "cpu"
-        saved = migrations.upgrade(saved)
-        vars(self).update(saved.settings.get("params", {}))  # Those that a migration adds.
-        self._restore(saved)
+        self._restore(migrations.upgrade(saved))

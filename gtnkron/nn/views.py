@@ -64,11 +64,14 @@ class Views(nn.Module):
     """(dilations, thresholds, 2, streams, 1, filters): where each ramp starts and ends."""
     log_gains: Tensor
     """(octaves, streams, filters)."""
+    rests: Tensor
+    """(streams, 1): whether all zeros occurred in training, and so is data and no loss."""
 
     def __init__(self, config: ViewsConfig) -> None:
         super().__init__()
         self.config, self.encoder = config, PretrainedEncoder()
         streams, filters = config.n_streams, PretrainedEncoder.FILTERS
+        self.register_buffer("rests", torch.zeros(streams, 1, dtype=torch.bool))
         blended = streams < config.n_channels
         self.register_buffer("blend", torch.zeros(streams, config.n_channels) if blended else None)
         ramps = torch.zeros(len(config.dilations), THRESHOLDS, 2, streams, 1, filters)
@@ -88,8 +91,13 @@ class Views(nn.Module):
         ]
         outline = resample(scores, lengths, self.config.n_points)
         views = [torch.cat(textures, 2), torch.cat(shapes, 2), outline, level]
-        lost = torch.zeros_like(level[..., :1]).masked_fill((x == 0).all(2, keepdim=True), math.nan)
+        lost = torch.zeros_like(level[..., :1]).masked_fill(
+            (x == 0).all(2, keepdim=True) & ~self.rests, math.nan
+        )
         return torch.cat([(view + lost).flatten(1) for view in views], 1)
+
+    def is_silent(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        return (self._streams(x, lengths) == 0).all(2, keepdim=True)
 
     def activations(self, length: int) -> int:
         """Estimate how many floats one case of this length takes at once."""

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import ConciseDateFormatter, date2num
 
+from ..data.foreign import familiar_case
 from ..data.labels import check_labels, check_order
 from ..estimators.base import NeuralEstimator
 
@@ -75,7 +76,7 @@ class Case:
         panel = ours(clf)._read(X)
         values = panel.read(np.array([0]))[0]
         names = panel.channel_names or clf.channel_names_ or [str(i) for i in range(len(values))]
-        case = X[0] if isinstance(X, list | tuple) else None
+        case = familiar_case(X[0]) if isinstance(X, list | tuple) else None
         index = case.index if isinstance(case, pd.DataFrame | pd.Series) else None
         steps = panel.steps[0] if panel.steps and index is not None else None
         if index is None or index.dtype.kind not in "fiuMm":

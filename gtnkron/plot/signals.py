@@ -10,6 +10,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Patch
 from sklearn.base import is_classifier
 
+from ..data.foreign import familiar_case
 from ..data.recordings import row_labels, runs
 from .drawing import MAX_POINTS, Case, axes, means, plain, stretches
 
@@ -60,6 +61,7 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
     ax : two matplotlib Axes, optional
         Where to draw.
     """
+    recording = familiar_case(recording)
     series, bands = Case.of(segmenter, recording), {}
     if y is not None:
         (bands["true"],) = row_labels([recording], [recording], [y], "y")

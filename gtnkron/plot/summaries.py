@@ -81,10 +81,12 @@ def novelty(clf: Any, sets: Mapping[Any, Any], *, ax: Axes | None = None) -> Axe
     ax : matplotlib Axes, optional
         Where to draw.
     """
+    if not hasattr(ours(clf), "novelty"):
+        raise ValueError("Only the classifiers and the regressors have novelty.")
     (panel,) = axes(ax, (8, 1.6 + 0.5 * len(sets)))
     rng, names = np.random.default_rng(0), []
     for row, (name, X) in enumerate(sets.items()):
-        scores = ours(clf).novelty(X)
+        scores = clf.novelty(X)
         panel.scatter(scores, row + rng.uniform(-0.25, 0.25, len(scores)), s=10, alpha=0.6)
         names.append(f"{plain(name)}\n{np.mean(scores > clf.novelty_threshold_):.0%} above")
     panel.axvline(clf.novelty_threshold_, color="black", linewidth=1)

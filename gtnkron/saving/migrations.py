@@ -58,9 +58,10 @@ def _from_1(saved: Plain) -> Plain:
         re.sub(r"^(members\.\d+\.)(?!head\.)", r"\1backbone.", name): array
         for name, array in saved.arrays.items()
     }
-    # Format 1 knew one limit: a hundred times the strongest training case.
+    # Format 1 knew one limit: a hundred times the strongest training case's root mean square.
     center, spread = arrays["scaler.center"], arrays["scaler.spread"]
     reach = 100 * arrays.pop("scaler.strongest") * (np.inf if old["model"]["per_case"] else spread)
+    reach = reach * architecture["length"] ** 0.5  # The most that one value can be under that.
     screen = {
         "low": center - reach,
         "high": center + reach,
@@ -68,7 +69,7 @@ def _from_1(saved: Plain) -> Plain:
         "repeats": np.ones_like(center),
         "watched": np.isfinite(spread),
         "length": np.array(architecture["length"]),
-        "ends_in_zeros": np.array(True),
+        "zero_ends": np.ones(2, bool),
     }
     arrays |= {f"scaler.screen.{name}": array for name, array in screen.items()}
     novelty = Novelty(n_classes, len(center)).float().state_dict()
@@ -83,6 +84,8 @@ def take_from_pickle(state: dict[str, Any]) -> Plain | None:
     """Take any fitted model out of an estimator's pickled state, as a file would hold it."""
     if "_saved" in state:
         return Plain(*state.pop("_saved"))
+    if "_class_dictionary" in state:  # Only format 1 has it, fitted or not.
+        state.setdefault("pretrained", False)
     if "_model" not in state:  # Format 1 kept the model there, and in the attributes below.
         return None
     model, arrays = state.pop("_model")

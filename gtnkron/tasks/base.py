@@ -122,5 +122,5 @@ class Task(ABC):
         return outputs[:, position]
 
     def examples(self, data: Labelled) -> Labelled:
-        """Return cases that each lie in one stratum, to try augmentations on."""
+        """Return cases that each lie in one stratum, to learn limits and try augmentations on."""
         return data

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.foreign import familiar_targets
 from ..data.labels import check_count, check_present
 from .base import Task
+
+NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,7 @@ class ColumnsTask(Task):
 
     def read(self, y: Any, n_cases: int, name: str) -> np.ndarray:
         """Return y as (cases, outputs), with a DataFrame's columns matched by name."""
+        y = familiar_targets(y)
         if self.is_frame and isinstance(y, pd.DataFrame):
             if set(y.columns) != set(self.names.tolist()):
                 raise ValueError(
@@ -53,12 +57,12 @@ def read_numbers(y: Any, n_cases: int, name: str) -> np.ndarray:
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise ValueError(f"{name} must be a dense array of shape (cases,) or (cases, columns).")
     check_count(values, n_cases, name, "target")
-    kind = pd.api.types.infer_dtype(values.ravel())
-    if kind not in ("floating", "integer", "mixed-integer-float", "boolean", "decimal"):
-        raise ValueError(
-            f"{name} holds {kind} values, such as {values.ravel()[:1].tolist()[0]!r}, and not "
-            "numbers. Convert them with pd.to_numeric or, for one class a case, use a classifier."
-        )
+    for column in values.reshape(n_cases, -1).T:
+        if (kind := pd.api.types.infer_dtype(column)) not in NUMBERS:
+            raise ValueError(
+                f"{name} holds {kind} values, such as {column[:1].tolist()[0]!r}, and not numbers. "
+                "Convert them with pd.to_numeric or, for one class a case, use a classifier."
+            )
     values = values.astype(np.float64).reshape(n_cases, -1)
     if (infinite := np.isinf(values).any(1)).any():
         raise ValueError(f"{name} is infinite for case {infinite.argmax()}. Remove that case.")
@@ -68,6 +72,9 @@ def read_numbers(y: Any, n_cases: int, name: str) -> np.ndarray:
 def column_names(y: Any, n_columns: int) -> np.ndarray:
     if not isinstance(y, pd.DataFrame):
         return np.arange(n_columns)
-    if not y.columns.is_unique or y.columns.inferred_type not in ("string", "integer"):
+    if not y.columns.is_unique or pd.Index(list(y.columns)).inferred_type not in (
+        "string",
+        "integer",
+    ):
         raise ValueError(f"The columns of y need distinct names, all text; got {list(y.columns)}.")
     return y.columns.to_numpy()

@@ -8,6 +8,7 @@ import pandas as pd
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.foreign import familiar_targets
 from .columns import ColumnsTask, column_names
 
 
@@ -32,6 +33,7 @@ class MultiLabel(ColumnsTask):
         return self.n_outputs + 1
 
     def encode(self, y: Any, n_cases: int, name: str) -> np.ndarray:
+        y = familiar_targets(y)
         if not pd.Series(np.ravel(y)).dropna().isin([0, 1]).all():
             raise ValueError(
                 f"{name} has several columns, so it must hold zeros and ones: a column for each "

@@ -65,3 +65,15 @@ def check_size(
             "Lower batch_size, d_model, d_ff or n_layers, use embedding='auto' and "
             "pooling='meanmax', or (KronTime) raise stride and use levels='auto'."
         )
+
+
+def check_views(views: Views, panel: Panel, device: torch.device) -> None:
+    """Raise if the longest case is too much for the pretrained encoder."""
+    longest = int(panel.lengths.max())
+    floats = views.activations(longest)
+    if floats > BATCH_FLOATS and 4 * floats > (free := free_memory(device)):
+        raise MemoryError(
+            f"The pretrained encoder needs about {4 * floats / 1e9:,.1f} GB for a case of "
+            f"{panel.n_channels:,} × {longest:,}, and {device} has {free / 1e9:,.1f} GB free. "
+            "Cut it into windows, or fit with pretrained=False."
+        )

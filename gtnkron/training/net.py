@@ -39,7 +39,7 @@ class Net(NeuralNet):
         defaults = super().get_default_callbacks()
         return [pair for pair in defaults if pair[0] not in ("valid_acc", "print_log")]
 
-    def partial_fit(self, X: Any, y: Any = None, **_: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, epochs: int | None = None, **_: Any) -> Self:
         """Train. A callback may stop it, but Ctrl-C goes through, which skorch would swallow."""
         X, device = self.get_dataset(X, y), torch.device(self.device)
         half = self.precision == "fp16"
@@ -54,7 +54,7 @@ class Net(NeuralNet):
             presses, self.stopped = stack.enter_context(_counting_ctrl_c()), False
             self.notify("on_train_begin", X=X, y=y)
             try:
-                self.fit_loop(X)
+                self.fit_loop(X, epochs=epochs)
             except KeyboardInterrupt:
                 if presses or not self.stopped:
                     raise

@@ -108,7 +108,7 @@ def _cases(data: Labelled) -> Cases:
 def _callbacks(
     config: TrainingConfig, metric: str, observers: Observers, title: str
 ) -> Iterator[Any]:
-    yield "metric", PassthroughScoring(metric, lower_is_better=False)
+    yield "task_metric", PassthroughScoring(metric, lower_is_better=False)
     yield from (("schedule", schedule()) for schedule in SCHEDULES[config.lr_schedule])
     if config.checkpoint != "last":
         yield "keep_best", KeepBest(config.checkpoint)

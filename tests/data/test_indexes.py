@@ -75,8 +75,19 @@ def test_heavy_jitter_adds_no_step(seed, jitter):
         np.random.default_rng(0).exponential(size=50).cumsum(),
         pd.to_datetime(np.arange(50) // 10, unit="s"),
         pd.date_range("2020", periods=50, freq="MS"),
+        pd.bdate_range("2020", periods=50),
+        pd.to_timedelta((np.arange(10)[:, None] * 100 + np.arange(5)).ravel(), unit="ms"),
     ],
-    ids=["row numbers", "shuffled numbers", "names", "irregular", "coarse", "months"],
+    ids=[
+        "row numbers",
+        "shuffled numbers",
+        "names",
+        "irregular",
+        "coarse",
+        "months",
+        "weekdays",
+        "packets",
+    ],
 )
 def test_an_index_that_is_no_even_clock_leaves_the_rows_as_they_are(index):
     np.testing.assert_array_equal(values([f.set_axis(index) for f in frames(X[:2])]), X[:2])
@@ -190,3 +201,30 @@ def test_stored_arrays_are_read_in_batches(library, data, tmp_path, monkeypatch)
         if library != "dask":  # Which turns what it has selected into numpy that way.
             monkeypatch.setattr(type(store(X)), "__array__", None)
         assert_close(clf.fit(held, y).predict_proba(held), expected)
+
+
+@pytest.mark.parametrize(
+    "hold", [lambda i: i.astype(str), lambda i: i.time, lambda i: i.astype(object)]
+)
+def test_times_held_as_text_or_objects_order_the_rows(hold):
+    held = [f.set_axis(hold(f.index)).iloc[::-1] for f in timed(X[:2])]
+    np.testing.assert_array_equal(values(held), X[:2])
+
+
+def test_after_irregular_training_times_no_call_invents_a_rate():
+    rng = np.random.default_rng(0)
+    held = [f.set_axis(rng.exponential(size=7).cumsum()) for f in frames(waves(60, length=7)[0])]
+    clf = small(GTNClassifier, max_epochs=1).fit(held, np.arange(60) % 2)
+    assert_close([clf.predict_proba([case])[0] for case in held], clf.predict_proba(held))
+
+
+@pytest.mark.parametrize("name", ["timeseries_id", "candidate", "ticker", "day_id"])
+def test_a_name_that_only_contains_a_word_for_time_is_none(name):
+    np.testing.assert_array_equal(values(multiindex(X).rename_axis([name, None])), X)
+
+
+def test_one_channel_of_an_xarray_follows_its_times_and_channels_must_start_together():
+    np.testing.assert_array_equal(values(DATED[:, 0, ::-1]), X[:, :1])
+    (case,) = timed(X[:1])
+    with pytest.raises(ValueError, match="start at different times"):
+        as_panel(pd.DataFrame([{"x": case["x"].iloc[5:], "y": case["y"].iloc[:-5]}]))

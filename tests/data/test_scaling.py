@@ -35,7 +35,7 @@ def test_a_flaw_does_not_harm_the_other_cases(cls, where, value):
 
 def test_scattered_nan_is_missing_data(cls):
     missing = np.random.default_rng(0).random(X.shape) < 0.2
-    clf = small(cls).fit(np.where(missing, np.nan, X), y)
+    clf = small(cls, max_epochs=25).fit(np.where(missing, np.nan, X), y)
     assert clf.score(np.where(missing, np.nan, X_test), y_test) > 0.9
 
 
@@ -52,7 +52,9 @@ def test_scaling_never_sees_validation_data(cls):
     def fit(X_val):
         return small(cls, max_epochs=2).fit(X, y, X_val=X_val, y_val=y_test).embed(X)
 
-    np.testing.assert_array_equal(fit(X_test), fit(1000 * X_test + 50))
+    np.testing.assert_array_equal(fit(X_test), fit(2 * X_test + 1))
+    with pytest.raises(ValueError, match="No case in the validation data is usable"):
+        fit(1000 * X_test + 50)
 
 
 def test_a_warm_start_names_a_channel_that_it_ignores(cls):

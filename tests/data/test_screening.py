@@ -135,3 +135,26 @@ def test_after_a_warm_start_both_old_and_new_data_are_familiar():
     assert (clf.novelty(2 * X_test) > clf.novelty_threshold_).all()
     clf.fit(2 * waves(100, seed=2)[0], waves(100)[1])
     assert np.mean(clf.novelty([*X_test, *2 * X_test]) > clf.novelty_threshold_) < 0.1
+
+
+def test_zero_padding_in_front_is_padding_too(fitted):
+    cases, _ = ragged(3, seed=1)
+    padded = np.stack([np.pad(case, ((0, 0), (120 - case.shape[1], 0))) for case in cases])
+    assert_close(fitted.predict_proba(padded), fitted.predict_proba(cases))
+    spans = fitted.embed_steps(padded[:1])[0].spans
+    assert (spans.min(), spans.max()) == (120 - cases[0].shape[1], 120)
+
+
+def test_a_few_cases_that_are_strong_throughout_are_data():
+    gains = np.where(np.arange(200) < 2, 200.0, 1.0)
+    cases = waves(200, 1)[0] * gains[:, None, None]
+    model = GTNRegressor(max_epochs=0, random_state=0).fit(cases, gains)
+    assert model.predict(cases[:2]).min() > 100
+
+
+def test_novelty_holds_when_each_class_is_one_group_or_is_at_rest():
+    cases, labels = waves(90)[0], np.arange(90) % 2
+    cases[60:], labels[60:] = 0, 2
+    clf = small(GTNClassifier, max_epochs=1).fit(cases, labels, groups=labels)
+    for odd in (3 * X_test, 1000 * X_test):
+        assert (clf.novelty(odd) > clf.novelty_threshold_).all()

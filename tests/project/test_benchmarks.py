@@ -44,9 +44,9 @@ def test_a_new_result_replaces_its_own_cell_and_no_other():
 
 
 def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
-    rng, steps = np.random.default_rng(0), np.tile(np.arange(2000) // 250 % 5, (2, 1))
+    rng, steps = np.random.default_rng(0), np.arange(8000).reshape(2, -1) // 150 % 13
     (tmp_path / "tasks").mkdir()
-    for name, length, y in [("HAPT", 2000, steps), ("CMAPSS", 40, [3, 9])]:
+    for name, length, y in [("HAPT", 4000, steps), ("CMAPSS", 40, [3, 9])]:
         parts = {"X": rng.normal(size=(2, 2, length)), "len": [length] * 2, "y": y}
         both = {f"{key}_{s}": v for s in ("train", "test") for key, v in parts.items()}
         np.savez(tmp_path / "tasks" / name, **both)

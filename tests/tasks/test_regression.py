@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.metrics import r2_score
@@ -98,3 +99,9 @@ def test_overlapping_windows_are_recognised_in_any_order(hop, expected):
     rng = np.random.default_rng(0)
     windows = sliding_window_view(rng.normal(size=(2, 5000)), 40, 1)[:, ::hop].swapaxes(0, 1)
     assert repetition(as_panel(rng.permutation(windows))) == pytest.approx(expected, rel=0.02)
+
+
+def test_a_polars_table_of_mixed_types_keeps_its_names():
+    table = pl.DataFrame({"tall": Y["height"].to_numpy() > 2, "time": Y["time"].to_numpy()})
+    model = GTNRegressor(max_epochs=0, random_state=0).fit(X, table)
+    assert model.score(X, table.select("time", "tall")) == model.score(X, table) > 0.8

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
@@ -163,3 +164,30 @@ def test_files_and_onnx_give_the_same_probabilities(fitted, tmp_path):
 def test_bad_labels_say_what_is_wrong(X, y, message):
     with pytest.raises(ValueError, match=message):
         small().fit(X, y)
+
+
+def test_a_long_rest_is_no_fault():
+    rng, moving = np.random.default_rng(0), np.arange(3000) // 300 % 2 == 1
+    cases = [moving * np.sin(np.arange(3000)) + 0.002 * rng.normal(size=3000) for _ in range(3)]
+    segmenter = small(max_epochs=20, stride=16).fit(cases, [moving] * 3)
+    assert segmenter.predict([0.002 * rng.normal(size=9000)])[0].mean() < 0.05
+
+
+def test_labels_are_never_matched_on_a_few_shared_index_values(fitted):
+    (expected,), x = fitted.predict([X_test]), X_test.reset_index(drop=True)
+    numbered = expected.reset_index(drop=True)
+    on_ticks = x.set_axis(pd.Index(20 * x.index, name="ms"))
+    assert fitted.score([on_ticks], [numbered.set_axis(numbered.index + 1000)]) == 1
+    assert fitted.score([x], [numbered.sample(frac=0.5, random_state=0)]) == 1
+    with pytest.raises(ValueError, match="does not match"):
+        fitted.score([X_test], [expected.shift(freq="1s")])
+    with pytest.raises(ValueError, match="whole steps"):
+        fitted.score([x], [[(0, 3.5, "walk")]])
+
+
+def test_segments_keep_a_zone_and_periods(fitted):
+    zoned = X_test.tz_localize("America/New_York")
+    held = pl.DataFrame({"at": list(zoned.index), **{c: zoned[c].to_numpy() for c in zoned}})
+    assert fitted.predict_segments([held])["start"][0] == zoned.index[0]
+    periods = X_test.set_axis(pd.period_range("2020", periods=len(X_test), freq="min"))
+    assert fitted.predict_segments([periods])["stop"].iloc[-1] == periods.index[-1] + 1
