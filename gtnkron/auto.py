@@ -123,7 +123,7 @@ def training_config(
 
 def _updates(task: Task, n_cases: float, probe_loss: float | None) -> float:
     """Return how many gradient steps to take. Beside a probe that does well, fewer are enough."""
-    alone = (400 if task.per_case else 800) * max(1, n_cases / 300) ** 0.3
+    alone = (400 if task.per_case else 680) * max(1, n_cases / 300) ** 0.3
     most = 0.6 if task.memorises else 1
     return alone if probe_loss is None else alone * min(0.35 + probe_loss, most)
 

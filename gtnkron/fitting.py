@@ -134,8 +134,9 @@ def _strengths(
         classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
     ).sample()
     chosen = harmless_strengths(model.task.extra_changes + AUGMENTATIONS[config.augment], sample)
-    silence = {"silence": 1.0} if examples.panel.n_channels > 1 else {}
-    return {change.__name__: strength for change, strength in chosen} | silence
+    always = {"silence": examples.panel.n_channels > 1, "shorten": not model.task.per_case}
+    strengths = {change.__name__: strength for change, strength in chosen}
+    return strengths | {name: 1.0 for name, applies in always.items() if applies}
 
 
 def _train(

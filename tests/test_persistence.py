@@ -15,8 +15,10 @@ import safetensors.numpy
 from skorch.callbacks import Callback
 from sktime.datasets import load_japanese_vowels, load_plaid
 
+import gtnkron
 from gtnkron import GTNClassifier, KronTimeClassifier
 from tests.helpers import assert_close, frames, ragged, run_onnx, small, waves
+from tests.saved import make
 
 X, y = waves()
 SAVED = Path(__file__).parent / "saved"
@@ -84,6 +86,16 @@ def test_models_saved_in_format_1_open_predict_and_train_on(cls, file, path):
     clf.set_params(warm_start=True, learning_rate=1e-12).fit(X, labels)
     assert_close(clf.predict_proba(cases), expected[cls.__name__], 1e-4)
     assert clf.set_params(learning_rate=0.02, max_epochs=15).fit(X, labels).score(X, labels) == 1
+
+
+@pytest.mark.parametrize("name", make.NAMES)
+def test_models_saved_in_format_2_open(name):
+    expected = json.loads((SAVED / "v2-expected.json").read_text())
+    for model in (
+        getattr(gtnkron, name).from_safetensors(SAVED / f"v2-{name}.safetensors"),
+        pickle.loads((SAVED / f"v2-{name}.pickle").read_bytes()),
+    ):
+        assert_close(make.answers(model, np.array(expected["X"])), expected[name], 1e-3)
 
 
 def rewrite(path, arrays=(), **changes):

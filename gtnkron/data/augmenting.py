@@ -105,7 +105,18 @@ def silence(batch: Batch, strength: float) -> Batch:
     return batch._replace(x=batch.x * ~(lost & (torch.rand_like(share) < strength / 4)))
 
 
-CHANGES: dict[str, Change] = {f.__name__: f for f in (warp, mix, shift, relevel, jitter, silence)}
+def shorten(batch: Batch, strength: float) -> Batch:
+    """Cut a fifth of the windows to their first steps, so that some hold one activity alone."""
+    counts = step_counts(batch.x, batch.lengths)
+    cut = torch.rand_like(counts) < strength / 5
+    shares = torch.where(cut, 2 ** (-2 - 4 * torch.rand_like(counts)), 1)
+    lengths = (counts * shares).ceil().long().flatten()
+    return batch._replace(lengths=lengths, weights=batch.weights / shares.sqrt())
+
+
+CHANGES: dict[str, Change] = {
+    f.__name__: f for f in (warp, mix, shift, relevel, jitter, silence, shorten)
+}
 AUGMENTATIONS: dict[str, tuple[Change, ...]] = {"warp": (warp, mix), "shift": (shift, relevel)}
 
 

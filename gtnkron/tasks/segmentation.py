@@ -97,7 +97,7 @@ class Segmentation(Classification):
 
     def examples(self, data: Labelled) -> Labelled:
         """Return the pieces of the windows that lie within one segment."""
-        size = min(max(SEGMENT_TOKENS * self.stride, 32), self.hop)
+        size = min(max(2 * self.stride, 32), self.hop)
         cut = [values[:, 0, : self.hop // size * size] for values in (data.targets, data.weights)]
         targets, weights = (values.reshape(len(data), -1, size) for values in cut)
         pure = (targets == targets[..., :1]).all(2) & (weights > 0).all(2)

@@ -169,7 +169,7 @@ def test_bad_labels_say_what_is_wrong(X, y, message):
 def test_a_long_rest_is_no_fault():
     rng, moving = np.random.default_rng(0), np.arange(3000) // 300 % 2 == 1
     cases = [moving * np.sin(np.arange(3000)) + 0.002 * rng.normal(size=3000) for _ in range(3)]
-    segmenter = small(max_epochs=20, stride=16).fit(cases, [moving] * 3)
+    segmenter = small(max_epochs=60, stride=16).fit(cases, [moving] * 3)
     assert segmenter.predict([0.002 * rng.normal(size=9000)])[0].mean() < 0.05
 
 
