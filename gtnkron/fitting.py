@@ -12,10 +12,11 @@ import torch
 
 from . import auto
 from .config import TrainingConfig
-from .data.augmenting import AUGMENTATIONS
+from .data.augmenting import AUGMENTATIONS, jitter
 from .data.batching import map_cases
 from .data.harmless import harmless_strengths
 from .data.labelled import Labelled
+from .data.overlap import repetition
 from .data.scaling import Scaler
 from .data.schema import Schema
 from .data.screening import report_unusable
@@ -133,7 +134,9 @@ def _strengths(
     sample = serve(
         classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
     ).sample()
-    chosen = harmless_strengths(model.task.extra_changes + AUGMENTATIONS[config.augment], sample)
+    overlapping = model.task.memorises and repetition(examples.panel) > 2
+    changes = AUGMENTATIONS[config.augment]
+    chosen = harmless_strengths((jitter, *changes) if overlapping else changes, sample)
     always = {"silence": examples.panel.n_channels > 1, "shorten": not model.task.per_case}
     strengths = {change.__name__: strength for change, strength in chosen}
     return strengths | {name: 1.0 for name, applies in always.items() if applies}

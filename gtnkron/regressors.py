@@ -100,6 +100,17 @@ class KronTimeRegressor(KronTimeMixin, Regressor):
     References
     ----------
     {krontime}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gtnkron import KronTimeRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> wear = rng.uniform(0, 1, 60)  # The strength of a whine in the noise of a machine.
+    >>> X = wear[:, None] * np.sin(np.arange(1000)) + rng.normal(0, 0.3, (60, 1000))
+    >>> model = KronTimeRegressor(max_epochs=10, random_state=0).fit(X[:40], wear[:40])
+    >>> model.score(X[40:], wear[40:]) > 0.8
+    True
     """
 
     _saved_as = "KronTimeRegressor"

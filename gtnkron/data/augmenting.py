@@ -90,11 +90,11 @@ def relevel(batch: Batch, strength: float) -> Batch:
 
 
 def jitter(batch: Batch, strength: float) -> Batch:
-    """Add as much white noise as each series has already, so that its own cannot identify it."""
+    """Add about as much white noise as a series has already, so that its own cannot name it."""
     x, lengths = batch.x, batch.lengths
     bends = zero_steps(x.diff(n=2, dim=2), None if lengths is None else lengths - 2)
     noise = bends.abs().sum(2, keepdim=True) / (2 * step_counts(x, lengths))
-    return batch._replace(x=x + strength * noise * torch.randn_like(x))
+    return batch._replace(x=x + 1.3 * _most(x, strength) * noise * torch.randn_like(x))
 
 
 def silence(batch: Batch, strength: float) -> Batch:

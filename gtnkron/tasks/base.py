@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.augmenting import Change
 from ..data.labelled import Labelled
 from ..data.labels import check_weights
 from ..data.panel import Panel
@@ -29,8 +28,6 @@ class Task(ABC):
     per_case: ClassVar[bool] = True
     memorises: ClassVar[bool] = False
     """Whether a network soon learns each case's own target by heart, and so should train less."""
-    extra_changes: ClassVar[tuple[Change, ...]] = ()
-    """Augmentations beyond the usual ones."""
     output_name: ClassVar[str] = "probabilities"
     metric_name: ClassVar[str] = "valid_acc"
     gains: ClassVar[tuple[float, ...]] = tuple(2 ** (third / 3) for third in range(-3, 21))

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.augmenting import jitter
 from ..data.labels import check_weights
 from .columns import ColumnsTask, column_names, read_numbers
 
@@ -19,7 +18,6 @@ class Regression(ColumnsTask):
 
     kind = "regression"
     output_name = "predictions"
-    extra_changes = (jitter,)
     memorises = True
     metric_name = "valid_r2"
     gains = (0.25, 0.5, 0.75, 1.0)
@@ -69,10 +67,10 @@ class Regression(ColumnsTask):
         return 1 - self.loss(outputs, targets).mean()
 
     def restore(self, values: Tensor) -> Tensor:
-        """Give float32, unless an offset or a unit would leave it too few digits."""
+        """Give float64 for a table, as scikit-learn requires, or if float32 would lose digits."""
         exact = values.cpu().double() * torch.tensor(self.spread) + torch.tensor(self.center)
         fits = (abs(self.center) < 100 * self.spread) & (self.spread > 1e-30) & (self.spread < 1e30)
-        return exact.float() if fits.all() else exact
+        return exact.float() if self.is_flat and fits.all() else exact
 
     def locate(self, target: Any) -> int:
         return super().locate(target) or 0

@@ -45,6 +45,7 @@ def test_awkward_batches_of_sorted_labels_train_properly(cls, n, batch_size, nor
 @pytest.mark.parametrize("hold", [lambda memmap: memmap, list])
 def test_a_memmap_gives_the_same_model_and_is_never_copied_whole(cls, tmp_path, hold, monkeypatch):
     monkeypatch.setattr("gtnkron.data.panel.CHUNK_VALUES", 2**15)
+    monkeypatch.setattr("gtnkron.training.memory.BATCH_FLOATS", 2**24)
     X, y = waves(120, channels=2, length=8000)
     np.save(tmp_path / "X.npy", X)
     on_disk = hold(np.load(tmp_path / "X.npy", mmap_mode="r"))
