@@ -204,7 +204,7 @@ def task_tables(runs: pd.DataFrame) -> Tables:
     for name, sets in TASK_TABLES.items():
         rows = table.reindex([(dataset, model) for dataset in sets for model in MODELS[dataset]])
         rows.index = [f"{s}: {model}" if len(sets) > 1 else model for s, model in rows.index]
-        rows["RMSE"] = rows["RMSE"].map("{:.3g}".format, "ignore")
+        rows["RMSE"] = rows["RMSE"].map("{:#.3g}".format, "ignore")
         yield name, rows.dropna(axis=1, how="all").rename_axis("model")
 
 
