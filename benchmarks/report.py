@@ -70,7 +70,8 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure | None:
                 return None
             point = seconds, tables.select(runs, sets, name, "accuracy").mean(axis=1).mean()
             ax.plot(*point, "o", markersize=9, color="0.55" if name in models.PEERS else "C0")
-            offset = (0, -16 if name == "GTN" and sets is UCR else 9)
+            crowded = sets is UCR and name in ("GTN", "KronTime")
+            offset = (10 + 3 * len(name), -4) if crowded else (0, 9)
             ax.annotate(name, point, offset, textcoords="offset points", ha="center")
         ax.set(title=title, xlabel="total fit and prediction on one thread, s")
         ax.margins(y=0.25)
@@ -78,7 +79,7 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure | None:
     best = published.UCR["HIVE-COTE 2"].mean()
     axes[0].axhline(best, color="0.55", linestyle=":")
     axes[0].annotate(
-        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 1.2, best), ha="right", va="top"
+        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 1.2, best), ha="right", va="bottom"
     )
     axes[0].set_ylabel("mean accuracy, %")
     return figure
