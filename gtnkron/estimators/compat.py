@@ -85,10 +85,10 @@ class SktimeMixin:
             columns = model.classes_ if method == "predict_proba" else None
             parts.append((getattr(model, method)(panel[test]), columns))
         if change_state:
-            self.fit(panel, y)
+            self.fit(X, y)
         if method == "predict":
             return np.concatenate([values for values, _ in parts])[tested.argsort()]
         # A fold may lack a class. The columns of several labels keep their order.
-        table = pd.concat([pd.DataFrame(*part[:1], columns=part[1]) for part in parts])
+        table = pd.concat([pd.DataFrame(values, columns=columns) for values, columns in parts])
         table = table.sort_index(axis=1) if np.ndim(y) == 1 else table
         return table.fillna(0).to_numpy()[tested.argsort()]

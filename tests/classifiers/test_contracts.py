@@ -131,3 +131,9 @@ def test_out_of_fold_predictions_take_text_labels_and_a_fold_that_lacks_a_class(
     assert (
         probabilities[labels == "slow", 2].mean() > probabilities[labels == "fast", 2].mean() + 0.2
     )
+
+
+def test_the_model_that_fit_predict_leaves_knows_its_table(cls):
+    clf = small(cls, max_epochs=1)
+    clf.fit_predict(X[:, 0], y, cv=2)
+    assert clf.n_features_in_ == 50
