@@ -65,14 +65,17 @@ def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
     return {"embedding": embedding, "patch_size": int(patch_size), "stride": int(stride)}
 
 
-def wants_probe(params: Params, panel: Panel) -> bool:
-    """The encoder pays where cases are few and short. Its cost grows with the channels."""
-    pretrained = params.get("pretrained", False)
+def check_trainable(params: Params, pretrained: bool) -> None:
     if params["max_epochs"] == 0 and not pretrained:
         raise ValueError(
             "max_epochs=0 would train nothing without the pretrained encoder. Raise max_epochs, "
             "or fit afresh with pretrained=True where the estimator has it."
         )
+
+
+def wants_probe(params: Params, panel: Panel) -> bool:
+    """The encoder pays where cases are few and short. Its cost grows with the channels."""
+    pretrained = params.get("pretrained", False)
     if pretrained != "auto" or params["max_epochs"] == 0:
         return bool(pretrained)
     few = len(panel) <= 2000 and len(panel) * panel.n_channels <= 5000 and panel.n_channels <= 64

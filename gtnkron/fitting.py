@@ -79,7 +79,6 @@ def resume(
     size = len(model.members) or params["n_estimators"]
     kept: dict[str, Any] = {"scale": record.training.scale, "n_estimators": size}
     kept["probe_share"] = record.training.probe_share if model.members else None
-    auto.wants_probe({**params, "pretrained": model.probe is not None}, data.panel)
     # The same random_state repeats the validation split, but must not repeat the batches.
     seeds = np.random.default_rng([int(seeds.integers(2**63)), record.n_fits])
     return Start(record.schema, record.backbone, model, {**params, **kept}, seeds, record.n_fits)
@@ -88,6 +87,7 @@ def resume(
 def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -> Record:
     """Fit the probe, train the networks, and blend the two."""
     model, seeds = start.model, start.seeds
+    auto.check_trainable(start.params, model.probe is not None)
     if (examples := model.task.examples(data)) is not data:  # A whole window may be at rest.
         model.scaler.screen.learn(examples.panel, examples.strata)
     scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)

@@ -61,16 +61,11 @@ class Novelty(nn.Module):
         affordable = 2**22 * len(data) // data.panel.n_values
         data = data.at_most(int(np.clip(affordable, 200, 2000)), rng)
         panel, known = data.panel, (self.counts, self.means, self.scatters)
-        rows = map_cases(
-            lambda batch: self(batch.x, batch.lengths),
-            panel,
-            scaler,
-        )[0]
+        rows = map_cases(lambda batch: self(batch.x, batch.lengths), panel, scaler)[0]
         strata = torch.from_numpy(data.strata).to(rows.device)
         folds = data.units % N_FOLDS
         # If a stratum would leave whole with its groups, its cases would look new and not ordinary.
-        n_folds = np.bincount(np.unique(np.stack([data.strata, folds]), axis=1)[0])
-        fair = n_folds[data.strata] > 1
+        fair = data.can_hold_out(folds)
         folds = strata.new_tensor(np.where(fair, folds, data.turns % N_FOLDS))
         held_out = [
             _distance(rows[folds == k], _merged(known, rows[folds != k], strata[folds != k]))

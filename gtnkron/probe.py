@@ -161,8 +161,7 @@ class Judge:
         units = data.units
         self.groups = torch.tensor(units) if units.max() + 1 < len(data) else None
         # A case whose whole class leaves with it says nothing about new cases.
-        n_units = np.bincount(np.unique(np.stack([data.strata, units]), axis=1)[0])
-        fair = self.weights * torch.from_numpy(n_units[data.strata] > 1).to(prior)
+        fair = self.weights * torch.from_numpy(data.can_hold_out(units)).to(prior)
         self.is_blind = not fair.any()
         self.votes = self.weights / len(data) if self.is_blind else fair / fair.sum()
         self.hedged = torch.lerp(self.ideal, prior, hedge(len(data)))

@@ -41,6 +41,11 @@ class Labelled:
             return self.turns
         return np.unique(self.groups, return_inverse=True)[1]
 
+    def can_hold_out(self, units: np.ndarray) -> np.ndarray:
+        """Mark the cases whose stratum keeps others when their own unit is held out."""
+        n_units = np.bincount(np.unique(np.stack([self.strata, units]), axis=1)[0])
+        return n_units[self.strata] > 1
+
     def with_twins_grouped(self) -> Self:
         """Group identical cases, as oversampling makes, unless they are all of their stratum."""
         if self.groups is not None:
