@@ -49,8 +49,8 @@ EXPERIMENTS = {
     "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
     "ensemble": grid(UEA, ["GTN network ×5", "GTN network"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
-    "ablation": grid(ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS], 6, "validation")
-    + grid(ABLATION_LONG, ["KronTime network", *models.KRONTIME_ABLATIONS], 6, "validation"),
+    "ablation": grid(ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS], 4, "validation")
+    + grid(ABLATION_LONG, ["KronTime network", *models.KRONTIME_ABLATIONS], 4, "validation"),
     "missing": [
         run
         for pattern in ("test", "scattered", "gaps")

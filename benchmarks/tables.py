@@ -16,7 +16,7 @@ OURS_ON_UCR = ("GTN", "KronTime", "no training")
 TASK_TABLES = {
     "segmentation": ["HAPT"],
     "multilabel": ["HAPT stretches"],
-    "windows": ["HAPT windows"],
+    "windows": ["HAPT windows", "HAPT dense windows"],
     "regression": ["C-MAPSS", "Covid3Month", "CardanoSentiment", "Tecator"],
 }
 

@@ -32,15 +32,20 @@ def windows(x: np.ndarray, size: int, hop: int) -> np.ndarray:
     return sliding_window_view(x, size, -1)[..., ::hop, :].swapaxes(0, -2)
 
 
-def centre_windows(X: list[np.ndarray], y: list[np.ndarray]) -> Part:
+def centre_windows(X: list[np.ndarray], y: list[np.ndarray], hop: int = HOP) -> Part:
     """Cut recordings into windows, and keep those with a label at their centre."""
-    cases = np.concatenate([windows(x, WINDOW, HOP) for x in X])
-    labels = np.concatenate([windows(row, WINDOW, HOP)[:, WINDOW // 2] for row in y])
+    cases = np.concatenate([windows(x, WINDOW, hop) for x in X])
+    labels = np.concatenate([windows(row, WINDOW, hop)[:, WINDOW // 2] for row in y])
     return cases[~np.isnan(labels)], labels[~np.isnan(labels)].astype(int)
 
 
 def hapt_windows(folder: Path, split: str) -> Part:
     return centre_windows(*hapt(folder, split))
+
+
+def hapt_dense_windows(folder: Path, split: str) -> Part:
+    """Eight times as many training windows, and the same test windows."""
+    return centre_windows(*hapt(folder, split), HOP // 8 if split == "train" else HOP)
 
 
 def hapt_stretches(folder: Path, split: str) -> Part:
@@ -74,6 +79,7 @@ def tecator(folder: Path, split: str) -> Part:
 LOADERS: dict[str, Callable[[Path, str], Part]] = {
     "HAPT": hapt,
     "HAPT windows": hapt_windows,
+    "HAPT dense windows": hapt_dense_windows,
     "HAPT stretches": hapt_stretches,
     "C-MAPSS": cmapss,
     "Covid3Month": partial(_from_aeon, "load_covid_3month"),

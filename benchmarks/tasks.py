@@ -42,6 +42,8 @@ MODELS = {
     "HAPT": ["KronTimeSegmenter", "KronTimeSegmenter, no attention", "MiniRocket on windows"],
     "HAPT stretches": ["GTNClassifier", "MiniRocket for each label"],
     "HAPT windows": ["GTNClassifier", "MiniRocket"],
+    # MiniRocket's features of these 72,000 windows would take 3 GB, and its ridge far more.
+    "HAPT dense windows": ["GTNClassifier"],
     # MiniRocket's ridge had not finished with these 17,731 windows after a quarter of an hour.
     "C-MAPSS": [*REGRESSORS[:2], "extra trees on mean and slope"],
     "Covid3Month": REGRESSORS,

@@ -28,7 +28,7 @@ class TrainingConfig:
     precision: str
     pretrained: bool = False
     probe_share: float = 0.0
-    """The weight of the pretrained encoder's head beside the networks."""
+    """The weight of the closed-form head beside the networks."""
     label_smoothing: float = 0.0
     tower_loss: float = 0.0
     class_weight: Mapping[Any, float] | str | None = None

@@ -22,7 +22,7 @@ from .data.schema import Schema
 from .data.screening import report_unusable
 from .model import Blend, Model
 from .nn.backbone import Backbone, BackboneConfig
-from .probe import Features, Probe, hedge
+from .probe import Probe, hedge
 from .record import Record, architecture_name, new_network, skeleton
 from .tasks import Task
 from .training import memory
@@ -44,6 +44,8 @@ class Start:
     params: Mapping[str, Any]
     seeds: np.random.Generator
     n_fits: int = 0
+    probe_share: float | None = None
+    """The probe's weight, if an earlier fit settled it."""
 
 
 def begin(
@@ -57,10 +59,9 @@ def begin(
 ) -> Start:
     """Start from the scaling of these cases, with nothing learned about their targets."""
     scaler = Scaler.learn(data.panel, data.strata, params["scale"]).place(device)
-    probe = None
-    if auto.wants_probe(params, data.panel):
-        with seeded(seeds, device):
-            probe = Probe(Features.adapted(data.panel, scaler), task.n_outputs)
+    with seeded(seeds, device):
+        features = auto.probe_features(params, data.panel, scaler)
+    probe = None if features is None else Probe(features, task.n_outputs)
     model = Model(task, scaler, task.prior(data), probe=probe).place(device)
     return Start(schema, backbone, model, params, seeds)
 
@@ -77,17 +78,17 @@ def resume(
     model.scaler.screen.learn(data.panel, data.strata)
     model.scaler.warn_of_silenced(data.panel)
     size = len(model.members) or params["n_estimators"]
-    kept: dict[str, Any] = {"scale": record.training.scale, "n_estimators": size}
-    kept["probe_share"] = record.training.probe_share if model.members else None
+    params = {**params, "scale": record.training.scale, "n_estimators": size}
+    share = record.training.probe_share if model.members else None
     # The same random_state repeats the validation split, but must not repeat the batches.
     seeds = np.random.default_rng([int(seeds.integers(2**63)), record.n_fits])
-    return Start(record.schema, record.backbone, model, {**params, **kept}, seeds, record.n_fits)
+    return Start(record.schema, record.backbone, model, params, seeds, record.n_fits, share)
 
 
 def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -> Record:
     """Fit the probe, train the networks, and blend the two."""
     model, seeds = start.model, start.seeds
-    auto.check_trainable(start.params, model.probe is not None)
+    auto.check_trainable(start.params, model.is_pretrained)
     if (examples := model.task.examples(data)) is not data:  # A whole window may be at rest.
         model.scaler.screen.learn(examples.panel, examples.strata)
     scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
@@ -95,24 +96,24 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
         usable = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)[1].numpy()
         report_unusable(usable, "no part in validation", "the validation data")
         valid = valid[usable]
-    pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
-    probe = model.probe
-    probe_loss = probe.learn(data, scaler, task, model.prior, seeds, pace) if probe else None
-    config = auto.training_config(
-        start.params, task, data.panel, shell.backbone, start.backbone.embedding, probe_loss
-    )
+    division = _fit_probe(start, data)
+    # A network that may memorise a number for each window soon does, so overlap is measured.
+    overlap = repetition(data.panel) if task.memorises else 1.0
+    settings = (start.params, task, data.panel, shell.backbone, start.backbone.embedding, overlap)
+    config = auto.training_config(*settings, division.effort)
     histories: list[Epochs] = [[] for _ in model.members]
     if config.max_epochs:
         for part in filter(None, (data, valid)):
             memory.check_size(shell.backbone, part.panel, model.device, config.batch_size)
         with seeded(seeds, model.device):
-            config = replace(
-                config, augment_strengths=_strengths(model, shell.backbone, config, examples)
-            )
+            strengths = _strengths(model, shell.backbone, config, examples, overlap, division.slack)
+        if auto.needs_full_effort(model.is_pretrained, strengths):
+            config = auto.training_config(*settings, effort=1)
+        config = replace(config, augment_strengths=strengths)
         histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
 
-    config = config if model.members else replace(config, probe_share=1.0)
-    share = config.probe_share
+    share = division.probe_share if model.members else 1.0
+    config = replace(config, pretrained=model.is_pretrained, probe_share=share)
     model.blend = Blend((1 - share) * task.sharpness(config.label_smoothing), share)
     model.eval()
     if valid is not None:
@@ -125,8 +126,28 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
     )
 
 
+def _fit_probe(start: Start, data: Labelled) -> auto.Division:
+    """Fit the probe, if there is one. Return what that leaves for the networks."""
+    model = start.model
+    if model.probe is None:
+        return auto.Division()
+    pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
+    loss = model.probe.learn(data, model.scaler, model.task, model.prior, start.seeds, pace)
+    division = auto.divide(
+        model.task, data.panel, start.backbone.embedding, model.is_pretrained, loss
+    )
+    if start.probe_share is None:
+        return division
+    return replace(division, probe_share=start.probe_share)
+
+
 def _strengths(
-    model: Model, backbone: Backbone, config: TrainingConfig, examples: Labelled
+    model: Model,
+    backbone: Backbone,
+    config: TrainingConfig,
+    examples: Labelled,
+    overlap: float,
+    slack: float,
 ) -> dict[str, float]:
     if not isinstance(config.augment, str):
         return {}
@@ -134,9 +155,8 @@ def _strengths(
     sample = serve(
         classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
     ).sample()
-    overlapping = model.task.memorises and repetition(examples.panel) > 2
     changes = AUGMENTATIONS[config.augment]
-    chosen = harmless_strengths((jitter, *changes) if overlapping else changes, sample)
+    chosen = harmless_strengths((jitter, *changes) if overlap > 2 else changes, sample, slack)
     always = {"silence": examples.panel.n_channels > 1, "shorten": not model.task.per_case}
     strengths = {change.__name__: strength for change, strength in chosen}
     return strengths | {name: 1.0 for name, applies in always.items() if applies}

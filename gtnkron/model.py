@@ -49,6 +49,10 @@ class Model(nn.Module):
         return cast(list[Network], list(self.members))
 
     @property
+    def is_pretrained(self) -> bool:
+        return self.probe is not None and self.probe.is_pretrained
+
+    @property
     def device(self) -> torch.device:
         return self.scaler.device
 

@@ -1,76 +1,17 @@
-"""The pretrained encoder with a closed-form head: a model that takes no gradient step."""
-
-import math
-from typing import Self
+"""A closed-form head on fixed features: a model that takes no gradient step."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .data.batching import map_cases
 from .data.labelled import Labelled
-from .data.panel import Panel
 from .data.scaling import Scaler
-from .nn.views import Views, ViewsConfig
+from .features import EncoderFeatures, ProbeFeatures
 from .ridge import Ridge
 from .tasks import Task
-from .training import memory
 
-# The head is fitted on a sample of at most this many cases, and this many features in all.
-MAX_CASES, MAX_FLOATS = 2**14, 2**27
-# A standardised feature is clipped here, so that no single one can decide.
-CLIP = 6
 # A view's weight is its held-out loss to this power.
 POWER = -3
-
-
-class Features(nn.Module):
-    """The views of a series, standardised. A lost channel's features are their training means."""
-
-    center: Tensor
-    spread: Tensor
-
-    def __init__(self, views: Views) -> None:
-        super().__init__()
-        self.views, self.width = views, sum(views.config.widths.values())
-        self.max_cases = min(MAX_CASES, MAX_FLOATS // self.width)
-        for name in ("center", "spread"):
-            self.register_buffer(name, views.ramps.new_zeros(self.width))
-
-    @classmethod
-    def adapted(cls, panel: Panel, scaler: Scaler) -> Self:
-        """Take the shipped encoder, and set its thresholds and gains from a sample of the cases."""
-        views = Views(ViewsConfig.of(panel.n_channels, int(np.median(panel.lengths))))
-        views.encoder.load_shipped()
-        memory.check_views(views, panel, scaler.device)
-        affordable = memory.BATCH_FLOATS // views.activations(math.ceil(panel.lengths.mean()))
-        sample = panel[torch.randperm(len(panel))[: np.clip(affordable, 4, 32)].numpy()]
-        views.to(scaler.device).adapt([scaler.load(sample, i)[:2] for i in sample.chunks()])
-        silent = map_cases(lambda batch: views.is_silent(batch.x, batch.lengths), panel, scaler)[0]
-        views.rests = silent.sum(0) > 1
-        return cls(views).eval()
-
-    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return self._standardize(self.views(x, lengths))
-
-    def describe(self, panel: Panel, scaler: Scaler) -> tuple[Tensor, Tensor]:
-        """Return the cases' features, and whether each case is usable."""
-        return self._map(self, panel, scaler)
-
-    def learn(self, panel: Panel, scaler: Scaler) -> Tensor:
-        """Set the means and deviations from these cases, and return their features."""
-        raw = self._map(self.views, panel, scaler)[0]
-        self.center = raw.nanmean(0).nan_to_num()
-        self.spread = (raw - self.center).square_().nanmean(0).nan_to_num().sqrt() + 1e-3
-        return self._standardize(raw)
-
-    def _map(self, module: nn.Module, panel: Panel, scaler: Scaler) -> tuple[Tensor, Tensor]:
-        memory.check_views(self.views, panel, scaler.device)
-        max_steps = memory.prediction_steps([self.views], panel, scaler.device)
-        return map_cases(lambda batch: module(batch.x, batch.lengths), panel, scaler, max_steps)
-
-    def _standardize(self, raw: Tensor) -> Tensor:
-        return torch.where(raw.isnan(), 0, ((raw - self.center) / self.spread).clamp(-CLIP, CLIP))
 
 
 class Probe(nn.Module):
@@ -87,14 +28,18 @@ class Probe(nn.Module):
     """With `gain`, turns scores into outputs."""
     n_seen: Tensor
 
-    def __init__(self, features: Features, n_outputs: int) -> None:
+    def __init__(self, features: ProbeFeatures, n_outputs: int) -> None:
         super().__init__()
         self.features = features
-        shapes = {"weight": (n_outputs, features.width), "bias": (n_outputs,)}
+        shapes = {"weight": (n_outputs, sum(features.widths)), "bias": (n_outputs,)}
         for name, shape in (
             shapes | {"gain": (1,), "n_seen": (1,), "offset": (n_outputs,)}
         ).items():
             self.register_buffer(name, features.center.new_zeros(shape))
+
+    @property
+    def is_pretrained(self) -> bool:
+        return isinstance(self.features, EncoderFeatures)
 
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         return self.gain * self._scores(self.features(x, lengths)) + self.offset
@@ -119,7 +64,7 @@ class Probe(nn.Module):
             features = self.features.learn(data.panel, scaler)
         else:
             features = self.features.describe(data.panel, scaler)[0]
-        widths = list(self.features.views.config.widths.values())
+        widths = self.features.widths
         judge = Judge(data.with_twins_grouped(), task, prior)
         # A few new cases must not outweigh many old ones.
         self.n_seen += pace * len(data)

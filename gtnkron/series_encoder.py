@@ -14,9 +14,9 @@ from .data.schema import Schema
 from .data.screening import report_unusable
 from .estimators.docstrings import with_shared_docs
 from .estimators.reading import SeriesEstimator, seeds_from
+from .features import EncoderFeatures
 from .nn.views import Views, ViewsConfig
 from .parameters import check_params
-from .probe import Features
 from .saving.format import Plain, fill, plain
 from .training.devices import inference, ordinary_torch, resolve_device, seeded
 
@@ -24,7 +24,7 @@ from .training.devices import inference, ordinary_torch, resolve_device, seeded
 class EncoderRecord(NamedTuple):
     schema: Schema
     scaler: Scaler
-    features: Features
+    features: EncoderFeatures
 
     def module(self) -> nn.Module:
         return nn.ModuleDict({"scaler": self.scaler, "features": self.features})
@@ -89,7 +89,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
         schema, panel = Schema.learn(X)
         with ordinary_torch(device), seeded(seeds, device):
             scaler = Scaler.learn(panel, np.zeros(len(panel), int), self.scale).place(device)
-            features = Features.adapted(panel, scaler)
+            features = EncoderFeatures.adapted(panel, scaler)
             sample = panel[seeds.permutation(len(panel))[: min(1000, features.max_cases)]]
             features.learn(sample, scaler)
         self._adopt(EncoderRecord(schema, scaler, features))
@@ -136,7 +136,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
         schema = Schema(**saved.settings["input"])
         with torch.device("meta"):
             scaler = Scaler(schema.n_channels, saved.settings["per_case"])
-            features = Features(Views(ViewsConfig(**saved.settings["views"])))
+            features = EncoderFeatures(Views(ViewsConfig(**saved.settings["views"])))
         record = EncoderRecord(schema, scaler, features)
         fill(record.module(), saved.arrays)
         self._adopt(record)

@@ -189,8 +189,9 @@ def test_a_failed_write_leaves_the_old_file(fitted, path, monkeypatch):
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
 
 
-def test_joblib_opens_in_a_new_process(fitted, tmp_path):
-    joblib.dump((fitted, X, fitted.predict_proba(X)), tmp_path / "model")
+def test_joblib_opens_in_a_new_process(tmp_path):
+    clf = small(KronTimeClassifier, pretrained=True, max_epochs=1).fit(X, y)
+    joblib.dump((clf, X, clf.predict_proba(X)), tmp_path / "model")
     code = "import joblib; c, X, p = joblib.load('model')"
     code += "; assert abs(c.predict_proba(X) - p).max() < 1e-5"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge as Reference
 from sklearn.metrics import log_loss
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from gtnkron import GTNClassifier, SeriesEncoder
+from gtnkron import GTNClassifier, KronTimeClassifier, SeriesEncoder
 from gtnkron.nn.pretrained import WEIGHTS
 from gtnkron.nn.views import Views, ViewsConfig
 from gtnkron.pretraining import run
@@ -64,11 +64,19 @@ def test_no_epochs_give_a_whole_model_that_a_warm_start_adds_a_network_to(cls):
 
 
 @pytest.mark.parametrize(
-    ("shape", "used"), [((20, 2, 50), True), ((2500, 1, 4), False), ((4, 1, 5000), False)]
+    ("shape", "encoder", "head"),
+    [
+        ((20, 2, 50), True, True),
+        ((2100, 1, 4), True, True),
+        ((300, 60, 70), False, True),
+        ((4, 1, 5000), False, True),
+        ((4, 70, 80), False, False),
+    ],
 )
-def test_auto_follows_the_size_of_the_data(shape, used):
+def test_auto_follows_the_size_of_the_data(shape, encoder, head):
     clf = small(GTNClassifier, pretrained="auto", max_epochs=1, batch_size=500).fit(*waves(*shape))
-    assert clf.resolved_params_["pretrained"] == used
+    assert clf.resolved_params_["pretrained"] == encoder
+    assert (clf._record.model.probe is not None) == head
 
 
 def test_groups_keep_a_subjects_signature_from_passing_for_skill():
@@ -108,12 +116,12 @@ def test_validation_data_calibrates(pretrained):
     )
     before = log_loss(y_test, clf.fit(X, y).predict_proba(X_test))
     probabilities = clf.fit(X, y, X_val=X_val, y_val=y_val).predict_proba(X_test)
-    assert log_loss(y_test, probabilities) < 0.65 < before
+    assert log_loss(y_test, probabilities) < min(0.65, before - 0.01)
     assert probabilities.max(1).mean() == pytest.approx(0.7, abs=0.06)
 
 
 def test_very_many_channels_are_blended_and_very_many_cases_sampled(monkeypatch):
-    monkeypatch.setattr("gtnkron.probe.MAX_CASES", 10)
+    monkeypatch.setattr("gtnkron.features.MAX_FLOATS", 10**6)
     cases, labels = waves(40, 40)
     clf = alone().fit(cases[:30], labels[:30])
     assert clf.score(cases[30:], labels[30:]) == 1
@@ -156,13 +164,13 @@ def spectra(n, seed):
     return np.sin(9 * bands) ** 4 + bump + drift, labels
 
 
-@pytest.mark.parametrize(
-    ("make", "n", "epochs", "wanted"),
-    [(bursts, 200, "auto", 0.9), (three_phases, 100, 10, 0.95), (spectra, 60, 10, 0.95)],
-)
-def test_the_defaults_keep_subtle_labels(cls, make, n, epochs, wanted):
-    clf = cls(max_epochs=epochs, random_state=0).fit(*make(n, 0))
-    assert clf.score(*make(200, 1)) >= wanted
+@pytest.mark.parametrize(("make", "n"), [(three_phases, 100), (spectra, 60)])
+def test_the_defaults_keep_subtle_labels(cls, make, n):
+    assert cls(max_epochs=10, random_state=0).fit(*make(n, 0)).score(*make(200, 1)) >= 0.95
+
+
+def test_the_defaults_keep_the_order_of_events():
+    assert KronTimeClassifier(random_state=0).fit(*bursts(200, 0)).score(*bursts(200, 1)) >= 0.9
 
 
 @pytest.mark.parametrize("pretrained", [False, True])

@@ -44,5 +44,6 @@ class KronTimeClassifier(KronTimeMixin, Classifier):
     True
     """
 
+    learning_rate: float = 5e-3
     label_smoothing: float = 0.2
     _saved_as = "KronTimeClassifier"

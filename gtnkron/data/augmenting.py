@@ -15,7 +15,7 @@ from ..nn.layers import ceil_div
 from ..nn.series import interpolate, step_counts, zero_steps
 
 # A batch of long cases is cut to one part in one of these.
-PARTS = (1, 4, 4, 8, 8)
+PARTS = (2, 4, 4, 8, 8)
 # A channel leaks into at most this many neighbours, so that the cost is linear in the channels.
 MIXED = 64
 
@@ -66,7 +66,7 @@ def mix(batch: Batch, strength: float) -> Batch:
 
 
 def shift(batch: Batch, strength: float) -> Batch:
-    """Turn each case like a ring. At full strength, most batches keep only a part of it."""
+    """Turn each case like a ring. At full strength, only a part of it is kept."""
     x, lengths, n_steps = batch.x, batch.lengths, batch.x.shape[2]
     parts = PARTS[int(torch.randint(len(PARTS), ()))] if strength == 1 else 1
     width = max(ceil_div(n_steps, parts), min(n_steps, 128))

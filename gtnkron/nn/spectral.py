@@ -1,5 +1,7 @@
 """The embedding of long series: spectra at three resolutions, and the waveform at two."""
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -20,6 +22,11 @@ from .layers import (
 from .series import Series, step_counts
 
 
+def usual_stride(length: float) -> int:
+    """Return a stride that gives about 64 tokens, and more where patches would pass 2,048 steps."""
+    return 2 ** min(max(round(math.log2(length / 64)), 3), 10)
+
+
 class Spectrum(nn.Module):
     """The log power of Hann windows of `size` steps, `hop` apart, in at most `n_bands` bands."""
 
@@ -28,7 +35,7 @@ class Spectrum(nn.Module):
 
     def __init__(self, size: int, hop: int, n_bands: int) -> None:
         super().__init__()
-        self.size, self.hop = size, hop
+        self.size, self.hop, self.n_bands = size, hop, min(n_bands, size // 2 + 1)
         window = np.hanning(size + 2)[1:-1] / size**0.5
         self.register_buffer("window", torch.tensor(window, dtype=torch.float32))
         self.register_buffer("bands", torch.tensor(_bands(size // 2 + 1, n_bands)).float())
@@ -121,7 +128,7 @@ class SpectralEmbedding(nn.Module):
             ]
         )
         views = (self.short, self.short, self.middle, self.long)
-        width = n_channels * sum(view.bands.shape[1] for view in views)
+        width = n_channels * sum(view.n_bands for view in views)
         self.standard_spectra, self.standard_level = Standard(width), Standard(2 * n_channels)
         self.from_clock = Linear(self.CLOCK_WAVES, d_model)
         self.from_spectra = Linear(width, d_model)

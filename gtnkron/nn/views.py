@@ -69,7 +69,7 @@ class Views(nn.Module):
 
     def __init__(self, config: ViewsConfig) -> None:
         super().__init__()
-        self.config, self.encoder = config, PretrainedEncoder()
+        self.config, self.widths, self.encoder = config, config.widths, PretrainedEncoder()
         streams, filters = config.n_streams, PretrainedEncoder.FILTERS
         self.register_buffer("rests", torch.zeros(streams, 1, dtype=torch.bool))
         blended = streams < config.n_channels

@@ -15,10 +15,12 @@ from torch import nn
 from ..config import TrainingConfig
 from ..data.scaling import Scaler
 from ..data.schema import Schema
+from ..features import EncoderFeatures, KernelFeatures, ProbeFeatures
 from ..model import Blend, Model
+from ..nn.summary import Summary, SummaryConfig
 from ..nn.views import Views, ViewsConfig
 from ..parameters import COUNT, WHOLE, check_params
-from ..probe import Features, Probe
+from ..probe import Probe
 from ..record import ARCHITECTURES, Record, architecture_name, new_network, summary
 from ..tasks import TASKS
 
@@ -45,7 +47,7 @@ def flatten(record: Record) -> Plain:
         task={"kind": model.task.kind, **asdict(model.task)},
         backbone={"kind": architecture_name(record.backbone), **asdict(record.backbone)},
         training=asdict(record.training),
-        views=model.probe and asdict(model.probe.features.views.config),
+        probe=model.probe and _probe_settings(model.probe),
         blend=asdict(model.blend),
         histories=tuple(tuple(map(summary, epochs)) for epochs in record.histories),
         n_fits=record.n_fits,
@@ -74,13 +76,12 @@ def restore(saved: Plain) -> Record:
         _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
 
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
-        views = Views(ViewsConfig(**settings["views"])) if settings["views"] else None
         model = Model(
             task,
             Scaler(schema.n_channels, training.scale == "case"),
             torch.empty(task.prior_shape),
             [new_network(backbone, task) for _ in range(n_members)],
-            Probe(Features(views), task.n_outputs) if views else None,
+            settings["probe"] and Probe(_features(**settings["probe"]), task.n_outputs),
             blend,
         )
     fill(model, arrays)
@@ -88,6 +89,22 @@ def restore(saved: Plain) -> Record:
     return Record(
         schema, backbone, training, model, histories, settings["n_fits"], settings["fit_seconds"]
     )
+
+
+def _probe_settings(probe: Probe) -> dict[str, Any]:
+    features = probe.features
+    size = (
+        {"max_cases": features.max_cases}
+        if probe.is_pretrained
+        else {"n_landmarks": features.widths[0]}
+    )
+    return size | asdict(features.views.config)
+
+
+def _features(max_cases: int = 0, n_landmarks: int = 0, **views: Any) -> ProbeFeatures:
+    if max_cases:
+        return EncoderFeatures(Views(ViewsConfig(**views)), max_cases)
+    return KernelFeatures(Summary(SummaryConfig(**views)), n_landmarks)
 
 
 def fill(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:

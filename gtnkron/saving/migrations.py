@@ -48,7 +48,7 @@ def _from_1(saved: Plain) -> Plain:
         "training": {
             f.name: resolved[f.name] for f in fields(TrainingConfig) if f.name in resolved
         },
-        "views": None,
+        "probe": None,
         "blend": {"networks": 1 / temperature, "probe": 0.0},
         "histories": histories,
         "n_fits": 1,

@@ -7,6 +7,7 @@ import torch
 
 from ..data.panel import Panel
 from ..nn.backbone import Backbone
+from ..nn.summary import Summary
 from ..nn.views import Views
 from .devices import free_memory
 
@@ -35,7 +36,9 @@ def training_steps(backbone: Backbone, panel: Panel, batch_size: int) -> int:
     return min(affordable, min(batch_size, len(panel)) * longest)
 
 
-def prediction_steps(parts: Iterable[Backbone | Views], panel: Panel, device: torch.device) -> int:
+def prediction_steps(
+    parts: Iterable[Backbone | Views | Summary], panel: Panel, device: torch.device
+) -> int:
     """Return the most padded steps in a batch. Small ones stay in a processor's cache."""
     mean = math.ceil(panel.lengths.mean())
     floats = BATCH_FLOATS // 4 if device.type == "cpu" else BATCH_FLOATS
@@ -58,22 +61,23 @@ def check_size(
     if batch_size is not None:
         floats *= training_steps(backbone, panel, batch_size) // longest
         floats += 4 * sum(p.numel() for p in backbone.parameters())  # With gradients and moments.
-    if floats > BATCH_FLOATS and 4 * floats > (free := free_memory(device)):
-        raise MemoryError(
-            f"These settings need about {4 * floats / 1e9:,.1f} GB for cases of "
-            f"{panel.n_channels:,} × {longest:,}, and {device} has {free / 1e9:,.1f} GB free. "
-            "Lower batch_size, d_model, d_ff or n_layers, use embedding='auto' and "
-            "pooling='meanmax', or (KronTime) raise stride and use levels='auto'."
-        )
+    cure = (
+        "Lower batch_size, d_model, d_ff or n_layers, use embedding='auto' and "
+        "pooling='meanmax', or (KronTime) raise stride and use levels='auto'."
+    )
+    _check_room(floats, panel, device, "These settings need", cure)
 
 
-def check_views(views: Views, panel: Panel, device: torch.device) -> None:
-    """Raise if the longest case is too much for the pretrained encoder."""
-    longest = int(panel.lengths.max())
-    floats = views.activations(longest)
+def check_views(views: Views | Summary, panel: Panel, device: torch.device) -> None:
+    """Raise if the longest case is too much for the features of the closed-form head."""
+    floats = views.activations(int(panel.lengths.max()))
+    cure = "Cut them into windows, or fit with pretrained=False."
+    _check_room(floats, panel, device, "The closed-form head needs", cure)
+
+
+def _check_room(floats: int, panel: Panel, device: torch.device, needs: str, cure: str) -> None:
     if floats > BATCH_FLOATS and 4 * floats > (free := free_memory(device)):
         raise MemoryError(
-            f"The pretrained encoder needs about {4 * floats / 1e9:,.1f} GB for a case of "
-            f"{panel.n_channels:,} × {longest:,}, and {device} has {free / 1e9:,.1f} GB free. "
-            "Cut it into windows, or fit with pretrained=False."
+            f"{needs} about {4 * floats / 1e9:,.1f} GB for cases of {panel.n_channels:,} × "
+            f"{panel.lengths.max():,}, and {device} has {free / 1e9:,.1f} GB free. {cure}"
         )

@@ -28,6 +28,8 @@ def fit(name, X, y):
         return cls().fit(X)
     if name == "KronTimeSegmenter":
         return cls(**sizes, random_state=0).fit(X, [np.arange(50) // 25] * len(X))
+    if name == "KronTimeClassifier":  # Long cases give it a summary of the spectra.
+        return small(cls, **sizes, pretrained="auto").fit(*waves(8, 1, 4096))
     return small(cls, **sizes, pretrained=name == "GTNClassifier").fit(X, y)
 
 
