@@ -6,8 +6,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from . import speed_estimators as estimators
+from . import speed_interfaces, store
 from . import speed_networks as networks
-from . import store
 
 MEASUREMENTS = {
     "attention": networks.attention,
@@ -20,7 +20,8 @@ MEASUREMENTS = {
     "checks": estimators.checks,
     "channels": estimators.channels,
     "segment": estimators.segment,
-    "containers": estimators.containers,
+    "interfaces": speed_interfaces.interfaces,
+    "inspection": speed_interfaces.inspection,
     "ragged": estimators.ragged,
     "growth": estimators.growth,
     "million": estimators.million,

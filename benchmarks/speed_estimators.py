@@ -10,7 +10,6 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 import torch
 from joblib import parallel_config
 from sklearn.base import clone
@@ -149,29 +148,25 @@ def _segment(device: str, n_steps: int) -> dict[str, float]:
     return {"predict, s": time, "peak MB": (peak_bytes(device) - before) / 1e6}
 
 
-def containers(args: Namespace) -> Rows:
-    X, y = hums(20 if args.tiny else 10_000, 6, 50)
-    frames = [pd.DataFrame(case.T) for case in X]
-    forms = {
-        "3D array": X,
-        "list of arrays": list(X),
-        "list of DataFrames": frames,
-        "MultiIndex": pd.concat(dict(enumerate(frames))),
-        "nested DataFrame": pd.DataFrame([dict(frame.items()) for frame in frames]),
-    }
-    times = side_by_side(*(partial(make("GTN", args).fit, held, y) for held in forms.values()))
-    for form, time in zip(forms, times, strict=True):
-        yield {"X": form, "fit, s": time, "against the array": time / times[0]}
-
-
 def ragged(args: Namespace) -> Rows:
-    X, y = hums(8 if args.tiny else 256, 1, 50_000)
-    lengths = np.exp(np.random.default_rng(0).uniform(*np.log([1000, 50_000]), len(X))).astype(int)
-    forms = X[..., : round(lengths.mean())], [x[:, :n] for x, n in zip(X, lengths, strict=True)]
-    for name in CLASSES:
-        make(name, args, max_epochs=1).fit(X[:8], y[:8])
-        equal, unequal = (seconds(partial(make(name, args).fit, form, y)) for form in forms)
-        yield {"model": name, "equal, s": equal, "unequal, s": unequal, "ratio": unequal / equal}
+    """The long sets, with each case cut to a random length from 1,000 to 20,000 steps."""
+    rng = np.random.default_rng(0)
+    for name in (
+        ["UnitTest"] if args.tiny else ["BinaryHeartbeat", "CatsDogs", "ESC10", "HeartPCGECG"]
+    ):
+        train, test = datasets.load(name, args.data)
+        cut = [[x[:, : rng.integers(1000, 20_001)] for x in s.cases] for s in (train, test)]
+        longest = max(x.shape[1] for x in cut[0] + cut[1])
+        trials = {
+            "KronTime": (make("KronTime", args), *cut),
+            "MiniRocket": (peers.minirocket(0), *(datasets.padded(X, longest) for X in cut)),
+        }
+        row: dict[str, Any] = {"dataset": name}
+        for title, (clf, X, X_test) in trials.items():
+            clone(clf).fit(*hums(4, len(X[0]), 20))  # Imports and compilation.
+            row[f"{title} fit, s"] = seconds(partial(clf.fit, X, train.labels))
+            row[f"{title} accuracy"] = 100 * clf.score(X_test, test.labels)
+        yield row
 
 
 def growth(args: Namespace) -> Rows:

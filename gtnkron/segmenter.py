@@ -190,9 +190,9 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     def _probabilities(self, items: Any) -> Iterator[np.ndarray]:
         """Yield each recording's probabilities, in the order of its rows."""
         panel, windowed, shares = self._read(items), self._whole(self._placed_model()), []
-        for i in range(len(panel)):
-            with inference(windowed.model.device):
-                probabilities, answered = windowed.label(panel, i)
+        with inference(windowed.model.device):
+            labels = windowed.label(panel)
+        for i, (probabilities, answered) in enumerate(labels):
             steps = panel.steps[i] if panel.steps else None
             shares.append(
                 answered.mean() if steps is None else answered[steps[steps < len(answered)]].mean()

@@ -1,5 +1,8 @@
 """Label recordings of any length, by windows that overlap by half and fade into each other."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,6 +12,8 @@ from .data.panel import Panel
 from .model import Model
 from .nn.layers import ceil_div
 from .training.memory import BATCH_FLOATS
+
+Labels = tuple[np.ndarray, np.ndarray]
 
 
 class Windowed(nn.Module):
@@ -20,23 +25,34 @@ class Windowed(nn.Module):
         """Return (batch, time, classes) probabilities for raw series."""
         return self._blend(x, lengths)[..., :-1]
 
-    def label(self, panel: Panel, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return one recording's (time, classes) probabilities, and which steps were answered.
+    def label(self, panel: Panel) -> list[Labels]:
+        """Return each recording's (time, classes) probabilities, and which steps were answered.
 
-        It is read in stretches, with a margin that gives each step all of its windows.
+        Short recordings are read together, and long ones in stretches.
         """
-        case, length, hop = panel.case(index), int(panel.lengths[index]), self.hop
-        backbone = self.model.networks[0].backbone
-        size = hop * max(8, BATCH_FLOATS // 2 // backbone.activations(2 * hop))
-        probabilities = np.tile(self.model.prior.T.cpu().numpy(), (case.shape[1], 1))
-        answered = np.zeros(length, bool)
-        for start in range(0, length, size):
-            first, stop = max(0, start - hop), min(start + size, length)
-            x = torch.tensor(np.array(case[:, first : min(stop + hop, length)], panel.dtype))
-            values = self._blend(x[None], torch.tensor([x.shape[1]]))[0].cpu().numpy()
-            values = values[start - first : stop - first]
-            probabilities[start:stop], answered[start:stop] = values[:, :-1], values[:, -1] > 0.5
-        return probabilities, answered
+        backbone, window = self.model.networks[0].backbone, 2 * self.hop
+        size = self.hop * max(8, BATCH_FLOATS // 2 // backbone.activations(window))
+        labels: dict[int, Labels] = {}
+        for indices in replace(panel, lengths=panel.lengths.clip(min=window)).chunks(size):
+            results = self._label([panel.case(i) for i in indices], panel.lengths[indices], size)
+            labels |= dict(zip(indices, results, strict=True))
+        return [labels[i] for i in range(len(panel))]
+
+    def _label(self, cases: list[Any], lengths: np.ndarray, size: int) -> list[Labels]:
+        """Take `size` steps at a time, with a margin that gives each step all of its windows."""
+        prior = self.model.prior.T.cpu().numpy()
+        probabilities = [np.tile(prior, (case.shape[1], 1)) for case in cases]
+        answered = [np.zeros(length, bool) for length in lengths]
+        for start in range(0, lengths.max(), size):
+            first, stops = max(0, start - self.hop), lengths.clip(max=start + size + self.hop)
+            stretches = [case[:, first : stops.max()] for case in cases]
+            cut = Panel(stretches, np.arange(len(cases)), stops - first)
+            blended = self._blend(torch.from_numpy(cut.read(cut.rows)), torch.tensor(cut.lengths))
+            for i, values in enumerate(blended[:, start - first :].cpu().numpy()):
+                stop = min(start + size, lengths[i])
+                probabilities[i][start:stop] = values[: stop - start, :-1]
+                answered[i][start:stop] = values[: stop - start, -1] > 0.5
+        return list(zip(probabilities, answered, strict=True))
 
     def _blend(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Return the probabilities and, as a last column, how far each step was answered."""

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 PARAMETERS = """\
 pretrained : bool or "auto"
-    Whether to add the pretrained encoder, with a closed-form head, to the trained network. "auto"
-    does so for up to 2,000 cases and 5,000 series in all, of under 4,096 steps on average.
+    Whether to add the pretrained encoder, with a closed-form head, to the trained network. Where
+    long cases or many channels make it costly, "auto" gives that head a summary of the spectra
+    instead. False leaves the network alone.
 d_model : int
     The width of a token.
 n_heads : int
@@ -115,7 +116,8 @@ history_ : list of dict
     A row for each member and epoch: ``member``, ``epoch``, ``train_loss``, ``learning_rate``,
     ``dur`` in seconds and, with validation, ``valid_loss`` and ``valid_acc`` or ``valid_r2``.
 resolved_params_ : dict
-    The parameters with every "auto" resolved, and ``augment_strengths``.
+    The parameters with every "auto" resolved, ``augment_strengths``, and ``probe_share``: the
+    weight of the closed-form head.
 architecture_ : dict
     The arguments that build the network in `gtnkron.nn`.
 fit_time_ : int

@@ -191,3 +191,11 @@ def test_segments_keep_a_zone_and_periods(fitted):
     assert fitted.predict_segments([held])["start"][0] == zoned.index[0]
     periods = X_test.set_axis(pd.period_range("2020", periods=len(X_test), freq="min"))
     assert fitted.predict_segments([periods])["stop"].iloc[-1] == periods.index[-1] + 1
+
+
+def test_a_recording_gets_the_same_alone_and_in_company():
+    X, y = zip(*(recording(seed, 30) for seed in range(2)), strict=True)
+    segmenter, values = small(stride=2).fit(X, y), X[0].to_numpy().T
+    cases = [values[:, :n] for n in (700, 1, 1500, 300, 513, 900)]
+    for together, case in zip(segmenter.predict_proba(cases), cases, strict=True):
+        assert_close(together, segmenter.predict_proba([case])[0])
