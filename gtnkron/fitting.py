@@ -20,6 +20,7 @@ from .data.overlap import repetition
 from .data.scaling import Scaler
 from .data.schema import Schema
 from .data.screening import report_unusable
+from .division import Division, check_trainable, divide, needs_full_effort, probe_features
 from .model import Blend, Model
 from .nn.backbone import Backbone, BackboneConfig
 from .probe import Probe, hedge
@@ -60,7 +61,7 @@ def begin(
     """Start from the scaling of these cases, with nothing learned about their targets."""
     scaler = Scaler.learn(data.panel, data.strata, params["scale"]).place(device)
     with seeded(seeds, device):
-        features = auto.probe_features(params, data.panel, scaler)
+        features = probe_features(params, task, data.panel, scaler)
     probe = None if features is None else Probe(features, task.n_outputs)
     model = Model(task, scaler, task.prior(data), probe=probe).place(device)
     return Start(schema, backbone, model, params, seeds)
@@ -88,7 +89,7 @@ def resume(
 def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -> Record:
     """Fit the probe, train the networks, and blend the two."""
     model, seeds = start.model, start.seeds
-    auto.check_trainable(start.params, model.is_pretrained)
+    check_trainable(start.params, model.is_pretrained)
     if (examples := model.task.examples(data)) is not data:  # A whole window may be at rest.
         model.scaler.screen.learn(examples.panel, examples.strata)
     scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
@@ -107,12 +108,13 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
             memory.check_size(shell.backbone, part.panel, model.device, config.batch_size)
         with seeded(seeds, model.device):
             strengths = _strengths(model, shell.backbone, config, examples, overlap, division.slack)
-        if auto.needs_full_effort(model.is_pretrained, strengths):
+        if needs_full_effort(model.is_pretrained, strengths):
             config = auto.training_config(*settings, effort=1)
         config = replace(config, augment_strengths=strengths)
         histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
 
     share = division.probe_share if model.members else 1.0
+    model.probe = model.probe if share else None
     config = replace(config, pretrained=model.is_pretrained, probe_share=share)
     model.blend = Blend((1 - share) * task.sharpness(config.label_smoothing), share)
     model.eval()
@@ -126,16 +128,14 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
     )
 
 
-def _fit_probe(start: Start, data: Labelled) -> auto.Division:
+def _fit_probe(start: Start, data: Labelled) -> Division:
     """Fit the probe, if there is one. Return what that leaves for the networks."""
     model = start.model
     if model.probe is None:
-        return auto.Division()
+        return Division()
     pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
     loss = model.probe.learn(data, model.scaler, model.task, model.prior, start.seeds, pace)
-    division = auto.divide(
-        model.task, data.panel, start.backbone.embedding, model.is_pretrained, loss
-    )
+    division = divide(model.task, data.panel, start.backbone.embedding, model.is_pretrained, loss)
     if start.probe_share is None:
         return division
     return replace(division, probe_share=start.probe_share)

@@ -185,6 +185,15 @@ def test_the_pretrained_encoder_and_novelty_agree_with_the_cpu(cls, groups):
     assert_close(on_gpu[1], clf.novelty(X), 1e-3)
 
 
+def test_the_summary_of_long_series_agrees_with_the_cpu(cls):
+    cases, labels = waves(24, 2, 4200)
+    clf = small(cls, device="cuda", pretrained="auto", max_epochs=4).fit(cases, labels)
+    others = [cases[0], cases[1, :, :900]]
+    on_gpu = clf.predict_proba(others)
+    assert_close(on_gpu, clf.set_params(device="cpu").predict_proba(others), 1e-4)
+    assert clf.resolved_params_["probe_share"] > 0
+
+
 def test_the_other_estimators_agree_with_the_cpu():
     steps = [np.arange(case.shape[1]) // 10 % 2 for case in X]
     regressor = small(GTNRegressor, device="cuda", pretrained=True).fit(X, y)

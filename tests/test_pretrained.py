@@ -67,16 +67,16 @@ def test_no_epochs_give_a_whole_model_that_a_warm_start_adds_a_network_to(cls):
     ("shape", "encoder", "head"),
     [
         ((20, 2, 50), True, True),
-        ((2100, 1, 4), True, True),
+        ((2100, 1, 8), True, True),
         ((300, 60, 70), False, True),
-        ((4, 1, 5000), False, True),
+        ((8, 1, 5000), False, True),
         ((4, 70, 80), False, False),
     ],
 )
 def test_auto_follows_the_size_of_the_data(shape, encoder, head):
     clf = small(GTNClassifier, pretrained="auto", max_epochs=1, batch_size=500).fit(*waves(*shape))
     assert clf.resolved_params_["pretrained"] == encoder
-    assert (clf._record.model.probe is not None) == head
+    assert (clf.resolved_params_["probe_share"] > 0) == head
 
 
 def test_groups_keep_a_subjects_signature_from_passing_for_skill():

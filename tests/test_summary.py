@@ -97,7 +97,8 @@ def test_the_network_keeps_its_steps_where_the_label_lies_in_timing():
     assert epochs(late + 2 * hums) > 2 * epochs(hums)
 
 
-def test_a_head_that_knows_nothing_draws_no_number_to_the_mean():
-    noise = np.random.default_rng(0).normal(size=(40, 4097))
-    model = small(KronTimeRegressor, pretrained="auto", max_epochs=1).fit(noise[:, 1:], noise[:, 0])
-    assert model.resolved_params_["probe_share"] == 0
+@pytest.mark.parametrize("shape", [(8, 4097), (2100, 9)])
+def test_a_head_that_knows_nothing_draws_no_number_to_the_mean(shape):
+    noise = np.random.default_rng(0).normal(size=shape)
+    model = small(KronTimeRegressor, pretrained="auto", max_epochs=1, batch_size=500)
+    assert model.fit(noise[:, 1:], noise[:, 0]).resolved_params_["probe_share"] == 0
