@@ -1,6 +1,7 @@
 """Ridge regression in closed form, with the scores that it gives to cases that it has not seen."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 # Relative to the mean square of a standardised case, which is about 1.
@@ -33,7 +34,7 @@ class Ridge:
         self.target_means = weights @ targets / len(features)
         self.scale = features.shape[1] ** -0.5
         self.features = (features - self.feature_means) * (self.scale * self.root)
-        self.variances, self.basis = _principal_axes(self.features)
+        self.variances, self.basis = _principal_axes(self.features, self.root)
         centred = ((targets - self.target_means) * self.root).to(self.basis)
         self.projections = self.basis.T @ centred
 
@@ -63,15 +64,21 @@ class Ridge:
         return errors
 
 
-def _principal_axes(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the squared singular values and left singular vectors, by the smaller Gram matrix."""
+def _principal_axes(matrix: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the squared singular values and left singular vectors, by the smaller Gram matrix.
+
+    Centring has emptied the direction `root`, and what rounding left there is taken out.
+    """
     tall = len(matrix) > matrix.shape[1]
     gram = matrix.T @ matrix if tall else matrix @ matrix.T
-    # Apple's GPUs have no float64.
-    variances, vectors = torch.linalg.eigh((gram.cpu() if gram.is_mps else gram).double())
+    gram = (gram.cpu() if gram.is_mps else gram).double()  # Apple's GPUs have no float64.
+    if not tall:
+        empty = F.normalize(root.to(gram.device).double(), dim=0)
+        for _ in range(2):
+            gram = (gram - empty @ (empty.T @ gram)).T
+    variances, vectors = torch.linalg.eigh(gram)
     kept = variances > 1e-7 * variances[-1]
-    kept[0] &= tall  # Centring leaves one direction empty, whatever rounding puts there.
     variances, vectors = variances[kept], vectors[:, kept]
-    return variances, matrix.to(
-        vectors.device
-    ).double() @ vectors / variances.sqrt() if tall else vectors
+    if tall:
+        vectors = matrix.to(vectors.device).double() @ vectors / variances.sqrt()
+    return variances, vectors

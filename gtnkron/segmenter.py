@@ -149,8 +149,11 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             Recordings in any form that `fit` takes, with the same channels.
         """
         items = recordings.as_recordings(X)
-        pairs = zip(self._probabilities(items), recordings.row_indexes(items), strict=True)
-        tables = [recordings.segments(index, p, self.classes_) for p, index in pairs]
+        answers = zip(self._probabilities(items), recordings.row_indexes(items), strict=True)
+        tables = [
+            recordings.segments(index[inside], p[inside], self.classes_)
+            for (p, inside), index in answers
+        ]
         ids = X.index.unique(0) if recordings.is_long(X) else range(len(tables))
         return pd.concat(tables, keys=ids, names=["case"]).reset_index(0).reset_index(drop=True)
 
@@ -164,7 +167,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         """
         items, labels = _with_labels(X, y, "y")
         counts = np.zeros((len(labels), 2))
-        for row, p, truth in zip(counts, self._probabilities(items), labels, strict=True):
+        for row, (p, _), truth in zip(counts, self._probabilities(items), labels, strict=True):
             places, distinct = pd.factorize(truth)
             if len(distinct):
                 codes, known = self._task.codes(check_kind(distinct, "y")), places >= 0
@@ -176,7 +179,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
 
     def _per_row(self, X: Any, convert: Any, with_index: Any) -> Any:
         items = recordings.as_recordings(X)
-        results = [convert(p) for p in self._probabilities(items)]
+        results = [convert(p) for p, _ in self._probabilities(items)]
         if recordings.is_long(X):
             rows = np.argsort(pd.factorize(X.index.codes[0])[0], kind="stable")
             return with_index(np.concatenate(results)[rows.argsort()], X.index)
@@ -187,17 +190,20 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             for result, item in zip(results, items, strict=True)
         ]
 
-    def _probabilities(self, items: Any) -> Iterator[np.ndarray]:
-        """Yield each recording's probabilities, in the order of its rows."""
+    def _probabilities(self, items: Any) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yield each recording's probabilities by row, and which rows are not padding."""
         panel, windowed, shares = self._read(items), self._whole(self._placed_model()), []
         with inference(windowed.model.device):
             labels = windowed.label(panel)
         for i, (probabilities, answered) in enumerate(labels):
             steps = panel.steps[i] if panel.steps else None
-            shares.append(
-                answered.mean() if steps is None else answered[steps[steps < len(answered)]].mean()
-            )
-            yield probabilities if steps is None else probabilities[steps]
+            if steps is None:
+                inside: Any = slice(len(answered))
+            else:
+                inside = steps < len(answered)
+                probabilities, answered = probabilities[steps], answered[steps[inside]]
+            shares.append(answered.mean())
+            yield probabilities, inside
         report_unusable(np.array(shares) > 0, "the training frequencies of the classes")
         if partly := [i for i, share in enumerate(shares) if 0 < share < 1]:
             warnings.warn(

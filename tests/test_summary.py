@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from gtnkron import KronTimeClassifier, KronTimeRegressor
 from gtnkron.data.inputs import as_panel
-from gtnkron.data.scaling import Scaler
+from gtnkron.data.scaling import Scaler, bridge_gaps
 from gtnkron.features import Features, KernelFeatures
 from gtnkron.nn.summary import Summary, SummaryConfig
 from tests.helpers import assert_close, run_onnx, small, waves
@@ -64,6 +64,24 @@ def test_the_head_carries_a_network_that_has_learned_nothing():
 def test_a_case_gets_the_same_alone_and_in_company(clf):
     alone = np.concatenate([clf.predict_proba([case]) for case in OTHERS])
     assert_close(clf.predict_proba(OTHERS), alone)
+
+
+def test_a_gap_moves_the_summary_less_than_new_noise_does():
+    x, other = torch.randn(2, 1, 1, 4096, generator=torch.Generator().manual_seed(0))
+    gapped = bridge_gaps(x.index_fill(2, torch.arange(2000, 2400), torch.nan), None)
+    summary = Summary(SummaryConfig(1, 4096))
+    assert summary(gapped, None).dist(summary(x, None)) < summary(other, None).dist(
+        summary(x, None)
+    )
+
+
+@pytest.mark.parametrize(("n_cases", "copies"), [(10, 4), (20, 3)])
+def test_duplicates_do_not_pass_for_skill(n_cases, copies):
+    noise = np.random.default_rng(1).normal(size=(n_cases, 4500)).repeat(copies, 0)
+    clf = small(KronTimeClassifier, pretrained="auto", max_epochs=1)
+    assert (
+        clf.fit(noise, np.arange(n_cases).repeat(copies) % 2).resolved_params_["probe_share"] < 0.2
+    )
 
 
 def test_a_lost_channel_costs_little(clf):

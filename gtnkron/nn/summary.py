@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .backbone import FLOATS_PER_VALUE
-from .layers import ceil_div, real_tokens
+from .layers import ceil_div
 from .series import standardize, zero_steps
 from .spectral import Spectrum, usual_stride
 
@@ -53,12 +54,14 @@ class Summary(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         scores, level = standardize(x, lengths)
         parts = [level.repeat(1, 1, self.n_levels)]
+        bends = _bends(x, lengths, level[..., 1:].exp())
         for spectrum, lags in zip(self.spectra, self.lags, strict=True):
             assert isinstance(spectrum, Spectrum)
             powers = spectrum(scores).unflatten(2, (x.shape[1], -1)).transpose(1, 2).contiguous()
-            real = real_tokens(lengths, powers.shape[2], spectrum.hop)
-            real = torch.ones_like(powers[:, 0, :, 0]) if real is None else real.to(powers.dtype)
-            parts += _statistics(powers, real[:, None, None], lags)
+            n_windows = None if lengths is None else ceil_div(lengths, spectrum.hop)
+            cells = F.pad(bends, (0, -x.shape[2] % spectrum.hop)).unflatten(2, (-1, spectrum.hop))
+            weights = zero_steps(cells.mean(3) ** 4 + 1e-4, n_windows)
+            parts += _statistics(powers, weights[:, :, None], lags)
         lost = self.is_silent(x, lengths) & ~self.rests
         return torch.cat(parts, 2).masked_fill(lost, math.nan).flatten(1)
 
@@ -70,24 +73,37 @@ class Summary(nn.Module):
         return FLOATS_PER_VALUE * self.config.n_channels * length + self.widths["summary"]
 
 
-def _statistics(powers: Tensor, real: Tensor, lags: list[int]) -> list[Tensor]:
-    """Sum up (batch, channels, windows, bands) over the windows that `real` marks with ones.
+def _bends(x: Tensor, lengths: Tensor | None, spread: Tensor) -> Tensor:
+    """Return 1 for each step at which a series bends, and 0 in padding and along a straight line.
+
+    A bridged gap is such a line. Its windows have next to no power, and so must not count.
+    """
+    curvature = F.pad(zero_steps(x, lengths), (0, 2)).diff(n=2, dim=2).abs()
+    return (curvature / (1e-4 * spread)).clamp(max=1)
+
+
+def _statistics(powers: Tensor, weights: Tensor, lags: list[int]) -> list[Tensor]:
+    """Sum up (batch, channels, windows, bands) with weights of (batch, channels, 1, windows).
 
     Each band gives its mean, its deviation, a soft maximum, its mean in the loud windows and in the
     quiet ones, and its mean change at each lag.
     """
 
-    def average(values: Tensor, weights: Tensor) -> Tensor:
-        return (weights @ values / weights.sum(3, keepdim=True))[:, :, 0]
+    def average(values: Tensor, shares: Tensor) -> Tensor:
+        return (shares @ values / shares.sum(3, keepdim=True))[:, :, 0]
 
-    mean = average(powers, real)
+    def change(lag: int) -> Tensor:
+        sizes = (powers[:, :, lag:] - powers[:, :, :-lag]).abs()
+        return average(sizes, weights[..., lag:] * weights[..., :-lag])
+
+    mean = average(powers, weights)
     centred = (powers - mean[:, :, None]).clamp(-30, 30)
     loudness = centred.mean(3)[:, :, None]
     return [
         mean,
-        average(centred.square(), real).sqrt(),
-        mean + 2 * average((centred / 2).exp(), real).log(),
-        average(powers, real * loudness.exp()),
-        average(powers, real * (-loudness).exp()),
-        *(average((powers[:, :, n:] - powers[:, :, :-n]).abs(), real[..., n:]) for n in lags),
+        average(centred.square(), weights).sqrt(),
+        mean + 2 * average((centred / 2).exp(), weights).log(),
+        average(powers, weights * loudness.exp()),
+        average(powers, weights * (-loudness.clamp(min=-2)).exp()),
+        *map(change, lags),
     ]

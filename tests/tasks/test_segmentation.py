@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from gtnkron import KronTimeSegmenter
-from tests.helpers import assert_close, run_onnx
+from tests.helpers import assert_close, nan_padded, run_onnx
 
 RATES = {"rest": 0.2, "walk": 0.7, "run": 1.6}
 
@@ -199,3 +199,6 @@ def test_a_recording_gets_the_same_alone_and_in_company():
     cases = [values[:, :n] for n in (700, 1, 1500, 300, 513, 900)]
     for together, case in zip(segmenter.predict_proba(cases), cases, strict=True):
         assert_close(together, segmenter.predict_proba([case])[0])
+    pd.testing.assert_frame_equal(
+        segmenter.predict_segments(nan_padded(cases)), segmenter.predict_segments(cases), atol=1e-5
+    )
