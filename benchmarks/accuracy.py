@@ -46,7 +46,7 @@ EXPERIMENTS = {
     "ucr": grid(UCR, ["GTN", "KronTime", "no training"]),
     "ucr-ablation": grid(UCR, ["no training", *models.ENCODER_ABLATIONS], 1),
     "few": grid(FEW, ["GTN", "MiniRocket"], on="four a class"),
-    "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
+    "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime", "KronTime, 40 epochs"]),
     "ensemble": grid(UEA, ["GTN network ×5", "GTN network"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
     "ablation": grid(ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS], 4, "validation")

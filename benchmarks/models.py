@@ -76,6 +76,7 @@ MODELS: Models = {
     "no training": partial(GTNClassifier, max_epochs=0),
     "GTN paper": GTNClassifier.from_paper,
     "KronTime": KronTimeClassifier,
+    "KronTime, 40 epochs": partial(KronTimeClassifier, max_epochs=40),
     "KronTime network": krontime_network,
     "KronTime batched": partial(krontime_network, attention="batched"),
     "KronTime full": partial(krontime_network, levels=1),

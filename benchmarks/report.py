@@ -61,7 +61,7 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure | None:
     )
     suites = {
         "42 UCR sets": (UCR, [*tables.OURS_ON_UCR, *tables.ROCKETS]),
-        "14 short multivariate sets": (SHORT, ["GTN", "MiniRocket"]),
+        "14 short multivariate sets": (SHORT, ["GTN", *tables.ROCKETS]),
         "6 long sets": (LONG, ["KronTime", "MiniRocket"]),
     }
     for ax, (title, (sets, names)) in zip(axes, suites.items(), strict=True):

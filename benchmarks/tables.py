@@ -97,8 +97,9 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     yield "long", accuracies(test, LONG, ["KronTime", "MiniRocket"])
     yield "ucr", accuracies(test, UCR, list(OURS_ON_UCR), others=published.UCR)
     yield "ucr-summary", summary(test, UCR, [*OURS_ON_UCR, *ROCKETS], published.UCR)
-    yield "short-summary", summary(test, SHORT, ["GTN", "MiniRocket"])
-    yield "long-summary", summary(test, LONG, ["KronTime", "MiniRocket"])
+    yield "short-summary", summary(test, SHORT, ["GTN", *ROCKETS])
+    names = ["KronTime", "KronTime, 40 epochs", "KronTime network", "MiniRocket"]
+    yield "long-summary", summary(test, LONG, names)
     yield "ucr-ablation", encoder_ablation(test)
     yield "few", accuracies(runs[runs.scored_on == "four a class"], FEW, ["GTN", "MiniRocket"])
     yield "false-alarms", false_alarms(test)
