@@ -70,16 +70,15 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure | None:
                 return None
             point = seconds, tables.select(runs, sets, name, "accuracy").mean(axis=1).mean()
             ax.plot(*point, "o", markersize=9, color="0.55" if name in models.PEERS else "C0")
-            crowded = sets is UCR and name in ("GTN", "KronTime")
-            offset = (10 + 3 * len(name), -4) if crowded else (0, 9)
+            offset = (20, -4) if sets is UCR and name == "GTN" else (0, 9)
             ax.annotate(name, point, offset, textcoords="offset points", ha="center")
         ax.set(title=title, xlabel="total fit and prediction on one thread, s")
         ax.margins(y=0.25)
-        ax.set_xlim(-0.1 * ax.dataLim.x1 * (sets is UCR), 1.25 * ax.dataLim.x1)
+        ax.set_xlim(-0.1 * ax.dataLim.x1 * (sets is UCR), 1.4 * ax.dataLim.x1)
     best = published.UCR["HIVE-COTE 2"].mean()
     axes[0].axhline(best, color="0.55", linestyle=":")
     axes[0].annotate(
-        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 1.2, best), ha="right", va="bottom"
+        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 1.35, best), ha="right", va="bottom"
     )
     axes[0].set_ylabel("mean accuracy, %")
     return figure
