@@ -124,7 +124,7 @@ def test_a_dask_cluster_gives_the_serial_scores():
         ]
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
         with joblib.parallel_config("dask"):
             parallel = scores(-1)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
