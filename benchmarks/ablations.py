@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gtnkron import GTNClassifier
-from gtnkron.data.screening import Screen
+from gtnkron.model.screen import Screen
 from gtnkron.nn.pretrained import PretrainedEncoder
 from gtnkron.nn.views import Views
 

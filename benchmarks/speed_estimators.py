@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback
 
 from gtnkron import GTNClassifier, KronTimeClassifier, KronTimeSegmenter
-from gtnkron.data.screening import Screen
+from gtnkron.model.screen import Screen
 
 from . import datasets, peers
 from .speed_networks import Rows

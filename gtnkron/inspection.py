@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .model import Model
+from .model.model import Model
 from .nn.backbone import Backbone
 from .training.devices import seeded
 

@@ -8,12 +8,12 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sktime.regression.base import BaseRegressor
 
-from .data.labels import check_order
 from .data.panel import Panel
 from .estimators.architectures import GTNMixin, KronTimeMixin
 from .estimators.cases import CaseEstimator
 from .estimators.compat import SktimeMixin
 from .estimators.docstrings import with_shared_docs
+from .inputs.labels import check_order
 from .tasks import Regression, Task
 
 

@@ -8,19 +8,19 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from .data import recordings
-from .data.labels import check_kind, check_order, check_weights
 from .data.panel import Panel
-from .data.screening import report_unusable
 from .estimators.architectures import KronTimeMixin
 from .estimators.base import NeuralEstimator
 from .estimators.docstrings import with_shared_docs
-from .model import Model
+from .fitting.record import Record
+from .inputs import recordings
+from .inputs.labels import check_kind, check_order, check_weights
+from .model.model import Model
+from .model.screen import report_unusable
+from .model.windows import Windowed
 from .nn.backbone import BackboneConfig
-from .record import Record
 from .tasks import Segmentation
 from .training.devices import inference
-from .windows import Windowed
 
 
 @with_shared_docs

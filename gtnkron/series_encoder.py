@@ -9,14 +9,15 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from torch import nn
 
-from .data.scaling import Scaler
 from .data.schema import Schema
-from .data.screening import report_unusable
 from .estimators.docstrings import with_shared_docs
 from .estimators.reading import SeriesEstimator, seeds_from
-from .features import EncoderFeatures
+from .fitting.parameters import check_params
+from .inputs.schema import read_first
+from .model.features import EncoderFeatures
+from .model.scaling import Scaler
+from .model.screen import report_unusable
 from .nn.views import Views, ViewsConfig
-from .parameters import check_params
 from .saving.format import Plain, fill, plain
 from .training.devices import inference, ordinary_torch, resolve_device, seeded
 
@@ -86,7 +87,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
         """
         check_params(self.get_params(deep=False))
         device, seeds = resolve_device(self.device), seeds_from(self.random_state)
-        schema, panel = Schema.learn(X)
+        schema, panel = read_first(X)
         with ordinary_torch(device), seeded(seeds, device):
             scaler = Scaler.learn(panel, np.zeros(len(panel), int), self.scale).place(device)
             features = EncoderFeatures.adapted(panel, scaler)

@@ -24,7 +24,7 @@ X, y = ragged()
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("keep", [False, True])
 def test_it_learns_and_agrees_with_the_cpu(cls, precision, keep, monkeypatch):
-    monkeypatch.setattr("gtnkron.training.memory.can_keep", lambda *_: keep)
+    monkeypatch.setattr("gtnkron.data.memory.can_keep", lambda *_: keep)
     state = torch.cuda.get_rng_state()
     clf = small(cls, device="cuda", precision=precision).fit(X, y)
     assert torch.cuda.get_rng_state().equal(state)

@@ -15,10 +15,10 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from gtnkron import GTNClassifier, KronTimeClassifier, SeriesEncoder
+from gtnkron.model.ridge import Ridge
 from gtnkron.nn.pretrained import WEIGHTS
 from gtnkron.nn.views import Views, ViewsConfig
 from gtnkron.pretraining import run
-from gtnkron.ridge import Ridge
 from tests.helpers import assert_close, frames, multiindex, ragged, small, waves
 
 X, y = waves()
@@ -121,7 +121,7 @@ def test_validation_data_calibrates(pretrained):
 
 
 def test_very_many_channels_are_blended_and_very_many_cases_sampled(monkeypatch):
-    monkeypatch.setattr("gtnkron.features.MAX_FLOATS", 10**6)
+    monkeypatch.setattr("gtnkron.model.features.MAX_FLOATS", 10**6)
     cases, labels = waves(40, 40)
     clf = alone().fit(cases[:30], labels[:30])
     assert clf.score(cases[30:], labels[30:]) == 1
@@ -238,6 +238,6 @@ def test_one_new_case_does_not_undo_what_many_taught():
 
 def test_a_case_too_long_for_the_encoder_is_refused(monkeypatch):
     clf = alone().fit(X, y)
-    monkeypatch.setattr("gtnkron.training.memory.free_memory", lambda _: 10**8)
+    monkeypatch.setattr("gtnkron.data.memory.free_memory", lambda _: 10**8)
     with pytest.raises(MemoryError, match="pretrained=False"):
         clf.predict(waves(1, length=100_000)[0])

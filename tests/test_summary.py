@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sklearn.metrics.pairwise import rbf_kernel
 
 from gtnkron import KronTimeClassifier, KronTimeRegressor
-from gtnkron.data.inputs import as_panel
-from gtnkron.data.scaling import Scaler, bridge_gaps
-from gtnkron.features import Features, KernelFeatures
+from gtnkron.inputs.arrays import as_panel
+from gtnkron.model.features import Features, KernelFeatures
+from gtnkron.model.scaling import Scaler, bridge_gaps
 from gtnkron.nn.summary import Summary, SummaryConfig
 from tests.helpers import assert_close, run_onnx, small, waves
 
@@ -45,7 +45,7 @@ def test_it_follows_the_device_and_never_waits_for_it(padded):
 
 @pytest.mark.parametrize("n_landmarks", [24, 10])
 def test_products_of_the_features_are_the_kernel(n_landmarks, monkeypatch):
-    monkeypatch.setattr("gtnkron.features.MAX_LANDMARKS", n_landmarks)
+    monkeypatch.setattr("gtnkron.model.features.MAX_LANDMARKS", n_landmarks)
     scaler = Scaler.learn(panel := as_panel(X), y, scale=False)
     features = KernelFeatures.adapted(panel, scaler)
     rows = features.learn(panel, scaler)

@@ -9,11 +9,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sktime.classification.base import BaseClassifier
 
-from ..data.labels import as_labels, check_order, check_weights
 from ..data.panel import Panel
 from ..estimators.cases import CaseEstimator
 from ..estimators.compat import SktimeMixin
-from ..record import Record
+from ..fitting.record import Record
+from ..inputs.labels import as_labels, check_order, check_weights
 from ..tasks import Classification, MultiLabel, Task
 
 

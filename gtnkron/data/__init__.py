@@ -1,1 +1,1 @@
-"""From users' input to batches: reading, checking, scaling, splitting and augmenting."""
+"""The internal forms of series and targets, and the memory that they take."""

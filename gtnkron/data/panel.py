@@ -4,14 +4,22 @@ import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .timeline import Clock
-
 # Passes over the data read about this many values at a time.
 CHUNK_VALUES = 2**20
+
+
+class Clock(NamedTuple):
+    unit: str
+    period: float
+    """Zero if the times are irregular."""
+
+    def __str__(self) -> str:
+        rate = f" ({1 / self.period:.4g} Hz)" if self.unit == "s" else ""
+        return f"a row every {self.period:.4g} {self.unit}{rate}"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Hold out validation cases without taking any class out of training."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -38,16 +36,3 @@ def hold_out(
             "training. Pass X_val and y_val, or set early_stopping=False and checkpoint='last'."
         )
     return held
-
-
-def check_groups(groups: Any, n_cases: int) -> np.ndarray | None:
-    """Return one integer a case, equal within a group."""
-    if groups is None:
-        return None
-    groups = np.asarray(groups)
-    if groups.shape != (n_cases,):
-        raise ValueError(f"groups has shape {groups.shape}, but X has {n_cases} cases.")
-    codes, _ = pd.factorize(groups)
-    if (codes < 0).any():
-        raise ValueError(f"groups has no value for case {codes.argmin()}. Give it a group.")
-    return codes

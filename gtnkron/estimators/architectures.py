@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import auto
 from ..data.panel import Panel
+from ..fitting import defaults
 from ..inspection import GTNAttention, KronTimeAttention
 from ..nn.backbone import BackboneConfig
 from ..tasks import Task
@@ -70,7 +70,7 @@ class GTNMixin:
         return [dict(SMALL), SMALL | paper]
 
     def _design(self, params: Mapping[str, Any], panel: Panel, task: Task) -> BackboneConfig:
-        return auto.gtn_config(params, panel)
+        return defaults.gtn_config(params, panel)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -113,4 +113,4 @@ class KronTimeMixin:
         return [dict(SMALL), SMALL | long]
 
     def _design(self, params: Mapping[str, Any], panel: Panel, task: Task) -> BackboneConfig:
-        return auto.krontime_config(params, panel)
+        return defaults.krontime_config(params, panel)

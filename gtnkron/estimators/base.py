@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from .. import fitting
-from ..data.foreign import familiar_targets
 from ..data.labelled import Labelled
-from ..data.labels import check_order
 from ..data.panel import Panel
 from ..data.schema import Schema
-from ..model import Model
+from ..fitting import fit as fitting
+from ..fitting.parameters import COUNT, check_params
+from ..fitting.record import Record, summary
+from ..inputs.foreign import familiar_targets
+from ..inputs.labels import check_order
+from ..inputs.schema import read_first, read_like
+from ..model.model import Model
 from ..nn.backbone import BackboneConfig
-from ..parameters import COUNT, check_params
-from ..record import Record, summary
 from ..saving import format, onnx
 from ..saving.files import StrPath
 from ..tasks import Task
@@ -97,7 +98,7 @@ class NeuralEstimator(SeriesEstimator):
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
             if X_val is not None or y_val is not None:
                 check_order(X_val, y_val=y_val)
-                others = schema.read(X_val, type(self).__name__)
+                others = read_like(schema, X_val, type(self).__name__)
                 return data, task.label(others, y_val, "y_val", None, class_weight, None)
             if self.early_stopping or self.checkpoint == "valid_loss":
                 return data.split(self.validation_fraction, seeds)
@@ -110,7 +111,7 @@ class NeuralEstimator(SeriesEstimator):
                 data, valid = label(self._record.schema, self._task, self._read(X))
                 start = fitting.resume(params, self._record, data, device, seeds)
             else:
-                schema, panel = Schema.learn(X)
+                schema, panel = read_first(X)
                 task = self._find_task(panel, y, sample_weight)
                 data, valid = label(schema, task, panel)
                 backbone = self._design(params, data.panel, task)

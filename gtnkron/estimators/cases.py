@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from .. import inspection
-from ..data.batching import map_cases
-from ..data.outputs import shaped_like
+from ..data import memory
 from ..data.panel import Panel
-from ..data.screening import Screened, report_unusable
-from ..model import Model
+from ..fitting.record import Record
+from ..inputs.outputs import shaped_like
+from ..model.model import Model
+from ..model.novelty import Novelty
+from ..model.scaling import map_cases
+from ..model.screen import Screened, report_unusable
 from ..nn.backbone import Backbone
-from ..novelty import Novelty
-from ..record import Record
-from ..training import memory
 from ..training.devices import inference
 from .base import NeuralEstimator
 

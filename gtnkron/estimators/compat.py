@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import KFold
 from sklearn.utils import _safe_indexing
 
-from ..data.inputs import as_panel
-from ..data.labels import check_order
+from ..inputs.arrays import as_panel
+from ..inputs.labels import check_order
 
 
 class NotFittedError(sklearn.exceptions.NotFittedError, sktime.exceptions.NotFittedError):

@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 
 from ..data.panel import Panel
 from ..data.schema import Schema
+from ..inputs.schema import read_like
 from .compat import NotFittedError
 from .saving import SavingMixin
 
@@ -45,7 +46,7 @@ class SeriesEstimator(SavingMixin, BaseEstimator):
     def _read(self, X: Any) -> Panel:
         """Check X against the training data."""
         self.check_is_fitted()
-        return self._record.schema.read(X, type(self).__name__)
+        return read_like(self._record.schema, X, type(self).__name__)
 
 
 def seeds_from(random_state: int | np.random.RandomState | None) -> np.random.Generator:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from ..parameters import check_params
+from ..fitting.parameters import check_params
 from ..saving import files, migrations
 from ..saving.files import StrPath
 from ..saving.format import Plain

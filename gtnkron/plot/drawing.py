@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import ConciseDateFormatter, date2num
 
-from ..data.foreign import familiar_case
-from ..data.labels import check_labels, check_order
 from ..estimators.base import NeuralEstimator
+from ..inputs.foreign import familiar_case
+from ..inputs.labels import check_labels, check_order
 
 MAX_POINTS = 2000
 MAX_TICKS = 32

@@ -10,8 +10,8 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Patch
 from sklearn.base import is_classifier
 
-from ..data.foreign import familiar_case
-from ..data.recordings import row_labels, runs
+from ..inputs.foreign import familiar_case
+from ..inputs.recordings import row_labels, runs
 from .drawing import MAX_POINTS, Case, axes, means, plain, stretches
 
 

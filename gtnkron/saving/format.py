@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..config import TrainingConfig
-from ..data.scaling import Scaler
 from ..data.schema import Schema
-from ..features import EncoderFeatures, KernelFeatures, ProbeFeatures
-from ..model import Blend, Model
+from ..fitting.parameters import COUNT, WHOLE, check_params
+from ..fitting.record import ARCHITECTURES, Record, architecture_name, new_network, summary
+from ..model.features import EncoderFeatures, KernelFeatures, ProbeFeatures
+from ..model.model import Blend, Model
+from ..model.probe import Probe
+from ..model.scaling import Scaler
 from ..nn.summary import Summary, SummaryConfig
 from ..nn.views import Views, ViewsConfig
-from ..parameters import COUNT, WHOLE, check_params
-from ..probe import Probe
-from ..record import ARCHITECTURES, Record, architecture_name, new_network, summary
 from ..tasks import TASKS
+from ..training.config import TrainingConfig
 
 FORMAT_VERSION = 2
 # The only tensors in which inf has a meaning: a channel that is ignored, or has no limit.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..config import TrainingConfig
-from ..novelty import Novelty
+from ..model.novelty import Novelty
+from ..training.config import TrainingConfig
 from .format import FORMAT_VERSION, Plain
 
 

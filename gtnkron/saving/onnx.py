@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..data.scaling import Scaler
+from ..model.scaling import Scaler
 from .files import StrPath, replacing
 
 # float32 keeps three digits of a signal that is this many times smaller than its offset.

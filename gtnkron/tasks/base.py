@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from ..data.labelled import Labelled
-from ..data.labels import check_weights
 from ..data.panel import Panel
-from ..data.splitting import check_groups
+from ..inputs.labels import check_groups, check_weights
 from ..nn.heads import CaseHead, Head
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.labelled import Labelled
-from ..data.labels import check_labels, encode, find_classes, with_class_weight
+from ..inputs.labels import check_labels, encode, find_classes, with_class_weight
 from .base import Task
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.foreign import familiar_targets
-from ..data.labels import check_count, check_present
+from ..inputs.foreign import familiar_targets
+from ..inputs.labels import check_count, check_present
 from .base import Task
 
 NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal")

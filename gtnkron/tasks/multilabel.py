@@ -8,7 +8,7 @@ import pandas as pd
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.foreign import familiar_targets
+from ..inputs.foreign import familiar_targets
 from .columns import ColumnsTask, column_names
 
 

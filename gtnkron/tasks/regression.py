@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.labels import check_weights
+from ..inputs.labels import check_weights
 from .columns import ColumnsTask, column_names, read_numbers
 
 

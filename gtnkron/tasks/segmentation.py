@@ -10,10 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.labelled import Labelled
-from ..data.labels import check_kind, check_weights, encode, find_classes
 from ..data.panel import Panel
-from ..data.recordings import runs
-from ..data.splitting import check_groups
+from ..inputs.labels import check_groups, check_kind, check_weights, encode, find_classes
+from ..inputs.recordings import runs
 from ..nn.heads import StepHead
 from ..nn.layers import ceil_div
 from .classification import Classification

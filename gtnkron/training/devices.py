@@ -2,22 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from pathlib import Path
 from threading import RLock
 
 import numpy as np
-import psutil
 import torch
 
 # While a CUDA graph is recorded, a random number drawn in any other thread is an error.
 _GPU_TURN = RLock()
-
-CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-# For versions 2 and 1: the limit, the use, and the part of it that is cache and can be dropped.
-CGROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -44,30 +35,6 @@ def is_present(device: torch.device) -> bool:
     found = torch.accelerator.current_accelerator(check_available=True)
     same_kind = found is not None and found.type == device.type
     return same_kind and (device.index or 0) < torch.accelerator.device_count()
-
-
-def free_memory(device: torch.device) -> int:
-    """Return the bytes that can still be allocated on `device`."""
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return min([psutil.virtual_memory().available, *_container_room()])
-
-
-def _container_room() -> Iterator[int]:
-    """Yield the bytes left under each of Linux's control groups that holds this process."""
-    own = [line.split(":", 2) for line in _read(OWN_GROUPS).splitlines()]
-    for controller, (limit_file, usage_file, cache_key) in CGROUP_FILES.items():
-        path = Path(next((path for _, name, path in own if name == controller), "/").lstrip("/"))
-        for folder in (CGROUPS / controller / part for part in (path, *path.parents)):
-            if (limit := _read(folder / limit_file).strip()).isdigit():
-                counts = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
-                used = int(_read(folder / usage_file) or 0) - int(counts.get(cache_key, 0))
-                yield max(0, int(limit) - used)
-
-
-def _read(path: Path) -> str:
-    return path.read_text() if path.is_file() else ""
 
 
 @contextmanager

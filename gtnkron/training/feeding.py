@@ -8,15 +8,15 @@ import torch
 from skorch.dataset import Dataset
 from torch import Tensor, nn
 
-from ..data.augmenting import Change
-from ..data.batching import Batches
-from ..data.inputs import as_panel
+from ..data import memory
 from ..data.labelled import Labelled
 from ..data.panel import Panel
-from ..data.scaling import Scaler
+from ..inputs.arrays import as_panel
+from ..model.scaling import Scaler
 from ..nn.backbone import Backbone
 from ..tasks import Task
-from . import memory
+from .augmenting import Change
+from .batches import Batches
 
 
 class Cases(Dataset):

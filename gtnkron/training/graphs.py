@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.augmenting import Batch
 from ..nn.backbone import Backbone
 from ..nn.series import step_counts
+from .augmenting import Batch
 
 # A graph holds its step's activations for the whole fit, so larger steps are not recorded.
 MAX_FLOATS = 2**27

@@ -13,8 +13,8 @@ from skorch.utils import TeeGenerator
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..data.augmenting import Batch
-from ..data.batching import Inputs
+from .augmenting import Batch
+from .batches import Inputs
 from .graphs import Replayer
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -8,13 +8,14 @@ from typing import Any
 from skorch.callbacks import EarlyStopping, LoadInitState, PassthroughScoring
 from skorch.helper import predefined_split
 
-from ..config import TrainingConfig
-from ..data.augmenting import CHANGES
 from ..data.labelled import Labelled
 from ..data.schema import Schema
-from ..model import Model
+from ..inputs.schema import read_like
+from ..model.model import Model
 from ..nn.network import Network
+from .augmenting import CHANGES
 from .callbacks import SCHEDULES, EpochBar, KeepBest, copied, unnamed
+from .config import TrainingConfig
 from .feeding import Cases, Criterion, serve
 from .net import ClassifierNet, Net, RegressorNet
 from .optimizers import OPTIMIZERS
@@ -55,7 +56,7 @@ def make_net(
         lr=config.learning_rate,
         max_epochs=config.max_epochs,
         batch_size=config.batch_size,
-        dataset=partial(Cases, read=partial(schema.read, owner="the net")),
+        dataset=partial(Cases, read=partial(read_like, schema, owner="the net")),
         iterator_train=partial(batches, shuffle=True, changes=changes),
         iterator_valid=batches,
         precision=config.precision,

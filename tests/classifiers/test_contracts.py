@@ -15,7 +15,7 @@ from gtnkron import (
     KronTimeSegmenter,
     SeriesEncoder,
 )
-from gtnkron.parameters import RULES
+from gtnkron.fitting.parameters import RULES
 from tests.helpers import assert_close, multiindex, small, waves
 
 X, y = waves()

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gtnkron.data.augmenting import CHANGES, Batch, augment, shift
+from gtnkron.training.augmenting import CHANGES, Batch, augment, shift
 
 
 def only_differing_in(kind, n, length, seed):

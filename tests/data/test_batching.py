@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gtnkron.data.batching import Batches
-from gtnkron.data.inputs import as_panel
 from gtnkron.data.labelled import Labelled
-from gtnkron.data.scaling import Scaler
+from gtnkron.inputs.arrays import as_panel
+from gtnkron.model.scaling import Scaler
+from gtnkron.training.batches import Batches
 from tests.helpers import assert_close, small, waves
 
 
@@ -45,13 +45,13 @@ def test_awkward_batches_of_sorted_labels_train_properly(cls, n, batch_size, nor
 @pytest.mark.parametrize("hold", [lambda memmap: memmap, list])
 def test_a_memmap_gives_the_same_model_and_is_never_copied_whole(cls, tmp_path, hold, monkeypatch):
     monkeypatch.setattr("gtnkron.data.panel.CHUNK_VALUES", 2**15)
-    monkeypatch.setattr("gtnkron.training.memory.BATCH_FLOATS", 2**24)
+    monkeypatch.setattr("gtnkron.data.memory.BATCH_FLOATS", 2**24)
     X, y = waves(120, channels=2, length=8000)
     np.save(tmp_path / "X.npy", X)
     on_disk = hold(np.load(tmp_path / "X.npy", mmap_mode="r"))
     clf = small(cls, max_epochs=1, batch_size=6, early_stopping=True)
     expected = clf.fit(X, y).predict_proba(X)
-    monkeypatch.setattr("gtnkron.data.batching.Store", None)  # It copies into torch's memory.
+    monkeypatch.setattr("gtnkron.training.batches.Store", None)  # It copies into torch's memory.
     tracemalloc.start()
     actual = clf.fit(on_disk, y).predict_proba(on_disk)
     peak = tracemalloc.get_traced_memory()[1]

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gtnkron import GTNClassifier
-from gtnkron.data.inputs import as_panel
+from gtnkron.inputs.arrays import as_panel
 from tests.helpers import NAMES, assert_close, frames, multiindex, nan_padded, ragged, small, waves
 
 X, y = waves()
@@ -197,7 +197,7 @@ def test_stored_arrays_are_read_in_batches(library, data, tmp_path, monkeypatch)
             "dask": lambda array: dask.array.from_array(array, chunks=25),
         }[library]
         held = list(map(store, data)) if isinstance(data, list) else store(data)
-        monkeypatch.setattr("gtnkron.data.batching.Store", None)
+        monkeypatch.setattr("gtnkron.training.batches.Store", None)
         if library != "dask":  # Which turns what it has selected into numpy that way.
             monkeypatch.setattr(type(store(X)), "__array__", None)
         assert_close(clf.fit(held, y).predict_proba(held), expected)

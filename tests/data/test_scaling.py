@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gtnkron.data.scaling import bridge_gaps
+from gtnkron.model.scaling import bridge_gaps
 from tests.helpers import assert_close, small, waves
 
 X, y = waves()

@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.metrics import r2_score
 
 from gtnkron import GTNRegressor, KronTimeRegressor
-from gtnkron.data.inputs import as_panel
 from gtnkron.data.overlap import repetition
+from gtnkron.inputs.arrays import as_panel
 from tests.helpers import assert_close, run_onnx, small
 
 

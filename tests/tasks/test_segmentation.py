@@ -100,7 +100,7 @@ def test_unlabelled_steps_count_for_nothing(fitted):
 def test_there_are_no_seams(fitted, monkeypatch):
     x = np.tile(X_test.to_numpy().T, 4)
     (whole,) = fitted.predict_proba([x])
-    monkeypatch.setattr("gtnkron.windows.BATCH_FLOATS", 1)
+    monkeypatch.setattr("gtnkron.model.windows.BATCH_FLOATS", 1)
     assert_close(fitted.predict_proba([x])[0], whole)
     jumps, hop = abs(np.diff(whole, axis=0)).max(1), fitted.window_ // 2
     assert np.median(jumps[hop - 1 :: hop]) < np.quantile(jumps, 0.8)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gtnkron import GTNClassifier
-from gtnkron.training import devices
+from gtnkron.data import memory
 from tests.helpers import assert_close, ragged, small
 
 X, y = ragged()
@@ -45,8 +45,8 @@ def test_a_containers_memory_limit_counts(own, folder, files, tmp_path, monkeypa
     contents = {files[0]: "9000", files[1]: "5000", "memory.stat": f"anon 1\n{files[2]} 2000"}
     for name, text in contents.items():
         (tmp_path / folder / name).write_text(text + "\n")
-    monkeypatch.setattr(devices, "CGROUPS", tmp_path)
-    monkeypatch.setattr(devices, "OWN_GROUPS", tmp_path / "own")
-    assert devices.free_memory(torch.device("cpu")) == 6000
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
+    assert memory.free_memory(torch.device("cpu")) == 6000
     with pytest.raises(MemoryError, match="d_model"):
         GTNClassifier(d_model=4096, pretrained=False).fit(X, y)

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .data.batching import map_cases
-from .data.labelled import Labelled
-from .data.scaling import Scaler
-from .nn.series import resample, standardize, step_counts, zero_steps
+from ..data.labelled import Labelled
+from ..nn.series import resample, standardize, step_counts, zero_steps
+from .scaling import Scaler, map_cases
 
 LAGS, POINTS = (1, 2, 3, 4, 6, 8, 12, 16), 8
 N_STATISTICS = 4 + len(LAGS) + POINTS

@@ -1,15 +1,16 @@
 """Size batches by the memory that they take, and refuse what cannot fit."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+import psutil
 import torch
 
-from ..data.panel import Panel
 from ..nn.backbone import Backbone
 from ..nn.summary import Summary
 from ..nn.views import Views
-from .devices import free_memory
+from .panel import Panel
 
 # An automatic batch holds at most this many floats of activations: 256 MB.
 BATCH_FLOATS = 2**26
@@ -17,6 +18,13 @@ BATCH_FLOATS = 2**26
 MAX_ATTENDED = 2**16
 # On the CPU, a scaled copy of the data larger than this is not worth its memory.
 MAX_KEPT_BYTES = 2**30
+
+CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For versions 2 and 1: the limit, the use, and the part of it that is cache and can be dropped.
+CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def can_keep(panel: Panel, device: torch.device) -> bool:
@@ -81,3 +89,27 @@ def _check_room(floats: int, panel: Panel, device: torch.device, needs: str, cur
             f"{needs} about {4 * floats / 1e9:,.1f} GB for cases of {panel.n_channels:,} × "
             f"{panel.lengths.max():,}, and {device} has {free / 1e9:,.1f} GB free. {cure}"
         )
+
+
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that can still be allocated on `device`."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return min([psutil.virtual_memory().available, *_container_room()])
+
+
+def _container_room() -> Iterator[int]:
+    """Yield the bytes left under each of Linux's control groups that holds this process."""
+    own = [line.split(":", 2) for line in _read(OWN_GROUPS).splitlines()]
+    for controller, (limit_file, usage_file, cache_key) in CGROUP_FILES.items():
+        path = Path(next((path for _, name, path in own if name == controller), "/").lstrip("/"))
+        for folder in (CGROUPS / controller / part for part in (path, *path.parents)):
+            if (limit := _read(folder / limit_file).strip()).isdigit():
+                counts = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
+                used = int(_read(folder / usage_file) or 0) - int(counts.get(cache_key, 0))
+                yield max(0, int(limit) - used)
+
+
+def _read(path: Path) -> str:
+    return path.read_text() if path.is_file() else ""

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .auto import FEW_CASES, Params
-from .data.panel import Panel
-from .data.scaling import Scaler
-from .features import EncoderFeatures, KernelFeatures, ProbeFeatures
-from .tasks import Task
+from ..data.panel import Panel
+from ..model.features import EncoderFeatures, KernelFeatures, ProbeFeatures
+from ..model.scaling import Scaler
+from ..tasks import Task
+from .defaults import FEW_CASES, Params
 
 
 def check_trainable(params: Params, pretrained: bool) -> None:
@@ -48,7 +48,7 @@ class Division:
     effort: float = 1.0
     """The share of its usual gradient steps that a network takes."""
     slack: float = 0.0
-    """Added to the harm that `gtnkron.data.harmless` allows an augmentation at full strength."""
+    """Added to the harm that an augmentation may do at full strength."""
 
 
 def divide(task: Task, panel: Panel, embedding: str, pretrained: bool, loss: float) -> Division:

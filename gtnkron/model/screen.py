@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .panel import Panel
+from ..data.panel import Panel
 
 # A limit lies this many times beyond the training cases, and up to as much again for a heavy tail.
 MARGIN = 4

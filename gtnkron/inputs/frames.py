@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.panel import Clock
 from .foreign import TIME_NAME
 from .numbers import as_numbers, frame_values
-from .timeline import Clock, Times, place_rows, read_times, spread_rows
+from .timeline import Times, place_rows, read_times, spread_rows
 
 Names = tuple[str, ...] | None
 

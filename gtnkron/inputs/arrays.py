@@ -10,11 +10,11 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 from torch.utils.data import DataLoader, Dataset
 
+from ..data.panel import Clock, Panel
 from . import foreign, frames
 from .frames import Names, Read
 from .numbers import as_numbers, frame_values
-from .panel import Panel
-from .timeline import Clock, Times, place_rows, read_times, spread_rows
+from .timeline import Times, place_rows, read_times, spread_rows
 
 LAYOUTS = (
     "(cases, channels, time), (cases, time) for one channel, or a list of (channels, time) arrays"

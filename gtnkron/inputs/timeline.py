@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.panel import Clock
+
 # Two rates count as one if they are this close.
 TOLERANCE = 0.05
 # Fewer intervals than this cannot tell a lower rate from absent rows.
@@ -24,16 +26,6 @@ class Times(NamedTuple):
     unit: str | None
     """Only times of one unit are compared. Those without a unit merely order the rows."""
     values: np.ndarray
-
-
-class Clock(NamedTuple):
-    unit: str
-    period: float
-    """Zero if the times are irregular."""
-
-    def __str__(self) -> str:
-        rate = f" ({1 / self.period:.4g} Hz)" if self.unit == "s" else ""
-        return f"a row every {self.period:.4g} {self.unit}{rate}"
 
 
 def read_times(index: pd.Index, owner: str) -> Times | None:

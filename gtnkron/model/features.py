@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .data.batching import map_cases
-from .data.panel import Panel
-from .data.scaling import Scaler
-from .nn.summary import Summary, SummaryConfig
-from .nn.views import Views, ViewsConfig
-from .training import memory
+from ..data import memory
+from ..data.panel import Panel
+from ..nn.summary import Summary, SummaryConfig
+from ..nn.views import Views, ViewsConfig
+from .scaling import Scaler, map_cases
 
 # A head is fitted on a sample of at most this many cases, and this many features in all.
 MAX_CASES, MAX_FLOATS = 2**14, 2**27

@@ -1,4 +1,4 @@
-"""The settings of a fit, with every "auto" resolved. `gtnkron.auto` has the rules."""
+"""The settings of a fit, with every "auto" resolved. `gtnkron.fitting.defaults` has the rules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

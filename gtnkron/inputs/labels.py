@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .inputs import is_table
+from .arrays import is_table
 
 
 def check_present(y: Any, name: str) -> None:
@@ -132,3 +132,16 @@ def with_class_weight(
             "cross_val_predict and VotingClassifier renumber the classes from 0."
         )
     return weights * np.array([class_weight.get(c, 1) for c in classes.tolist()])[codes]
+
+
+def check_groups(groups: Any, n_cases: int) -> np.ndarray | None:
+    """Return one integer a case, equal within a group."""
+    if groups is None:
+        return None
+    groups = np.asarray(groups)
+    if groups.shape != (n_cases,):
+        raise ValueError(f"groups has shape {groups.shape}, but X has {n_cases} cases.")
+    codes, _ = pd.factorize(groups)
+    if (codes < 0).any():
+        raise ValueError(f"groups has no value for case {codes.argmin()}. Give it a group.")
+    return codes

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .data.augmenting import AUGMENTATIONS
-from .training.callbacks import SCHEDULES
-from .training.net import PRECISIONS
-from .training.optimizers import OPTIMIZERS
+from ..training.augmenting import AUGMENTATIONS
+from ..training.callbacks import SCHEDULES
+from ..training.net import PRECISIONS
+from ..training.optimizers import OPTIMIZERS
 
 
 class Rule(NamedTuple):

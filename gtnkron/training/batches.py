@@ -1,6 +1,6 @@
 """Serve a panel as whole batches on a device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.labelled import Labelled
+from ..data.panel import Panel
+from ..model.scaling import Scaler
 from ..nn.layers import ceil_div
 from ..nn.series import Padded
 from .augmenting import Batch, Change, augment
-from .labelled import Labelled
-from .panel import Panel
-from .scaling import Scaler
-from .screening import Screened
 
 
 class Inputs(NamedTuple):
@@ -23,35 +22,6 @@ class Inputs(NamedTuple):
     x: Tensor
     lengths: Tensor | None
     weights: Tensor
-
-
-def map_cases(
-    function: Callable[[Screened], Tensor],
-    panel: Panel,
-    scaler: Scaler,
-    max_steps: int | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Apply `function` to scaled batches of similar length.
-
-    Returns its rows in the cases' order, and whether each case had anything usable in it.
-    """
-    rows, usable = None, torch.ones(len(panel), dtype=torch.bool)
-    for indices in panel.chunks(max_steps):
-        batch, place = scaler.load(panel, indices), torch.from_numpy(indices)
-        values = function(batch) if len(indices) == 1 else _in_fixed_order(function, batch)
-        rows = values.new_empty(len(panel), *values.shape[1:]) if rows is None else rows
-        rows[place] = values
-        if batch.seen is not None:
-            usable[place] = batch.seen.any(1).cpu()
-    assert rows is not None
-    return rows, usable
-
-
-def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> Tensor:
-    """Sort the cases by their values first, since kernels round a row by its place in the batch."""
-    order = batch.x[:, 0, :8].sum(1).argsort()
-    lengths, seen = (t if t is None else t[order] for t in (batch.lengths, batch.seen))
-    return function(Screened(batch.x[order], lengths, seen))[order.argsort()]
 
 
 class Store:

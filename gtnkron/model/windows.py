@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .data.panel import Panel
+from ..data.memory import BATCH_FLOATS
+from ..data.panel import Panel
+from ..nn.layers import ceil_div
 from .model import Model
-from .nn.layers import ceil_div
-from .training.memory import BATCH_FLOATS
 
 Labels = tuple[np.ndarray, np.ndarray]
 

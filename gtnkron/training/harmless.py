@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..model.ridge import Ridge
 from ..nn.series import interpolate, resample, standardize, step_counts
 from ..nn.spectral import Spectrum
-from ..ridge import Ridge
 from .augmenting import Batch, Change, augment
 
 # Strengths to try, each with the harm that it may do: the rise in the error between a class and

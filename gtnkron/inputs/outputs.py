@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.schema import Schema
+from .arrays import is_table
 from .foreign import familiar_case, is_xarray
 from .frames import is_nested
-from .inputs import is_table
-from .schema import Schema
+from .schema import conform
 
 
 def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
@@ -18,7 +19,7 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
     def traced(shape: tuple[int, ...], as_X: Callable[[np.ndarray], Any], own: Any) -> np.ndarray:
         """Number the cells of a container and read it again, to see where each value went."""
         out = np.zeros(np.prod(shape), np.float32)
-        panel = schema.panel(as_X(np.arange(out.size).reshape(shape)))
+        panel = conform(schema, as_X(np.arange(out.size).reshape(shape)))
         for i, case in enumerate(own):
             origins = panel.case(i)[:, : case.shape[1]]
             held = ~np.isnan(origins)

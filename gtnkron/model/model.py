@@ -7,12 +7,12 @@ from typing import Self, cast
 import torch
 from torch import Tensor, nn
 
-from .data.scaling import Scaler
-from .data.screening import Screened
-from .nn.network import Network
+from ..nn.network import Network
+from ..tasks import Task
 from .novelty import Novelty
 from .probe import Probe
-from .tasks import Task
+from .scaling import Scaler
+from .screen import Screened
 
 
 @dataclass(frozen=True)

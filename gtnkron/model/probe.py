@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .data.labelled import Labelled
-from .data.scaling import Scaler
+from ..data.labelled import Labelled
+from ..tasks import Task
 from .features import EncoderFeatures, ProbeFeatures
 from .ridge import Ridge
-from .tasks import Task
+from .scaling import Scaler
 
 # A view's weight is its held-out loss to this power.
 POWER = -3

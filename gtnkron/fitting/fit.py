@@ -10,26 +10,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import auto
-from .config import TrainingConfig
-from .data.augmenting import AUGMENTATIONS, jitter
-from .data.batching import map_cases
-from .data.harmless import harmless_strengths
-from .data.labelled import Labelled
-from .data.overlap import repetition
-from .data.scaling import Scaler
-from .data.schema import Schema
-from .data.screening import report_unusable
+from ..data import memory
+from ..data.labelled import Labelled
+from ..data.overlap import repetition
+from ..data.schema import Schema
+from ..model.model import Blend, Model
+from ..model.probe import Probe, hedge
+from ..model.scaling import Scaler, map_cases
+from ..model.screen import report_unusable
+from ..nn.backbone import Backbone, BackboneConfig
+from ..tasks import Task
+from ..training.augmenting import AUGMENTATIONS, jitter
+from ..training.config import TrainingConfig
+from ..training.devices import seeded
+from ..training.feeding import Criterion, serve
+from ..training.harmless import harmless_strengths
+from ..training.run import Epochs, Observers, train
+from . import defaults
 from .division import Division, check_trainable, divide, needs_full_effort, probe_features
-from .model import Blend, Model
-from .nn.backbone import Backbone, BackboneConfig
-from .probe import Probe, hedge
 from .record import Record, architecture_name, new_network, skeleton
-from .tasks import Task
-from .training import memory
-from .training.devices import seeded
-from .training.feeding import Criterion, serve
-from .training.run import Epochs, Observers, train
 
 # In a warm start at a lower learning rate than this, the probe too moves only part of the way.
 FULL_PACE = 3e-3
@@ -101,7 +100,7 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
     # A network that may memorise a number for each window soon does, so overlap is measured.
     overlap = repetition(data.panel) if task.memorises else 1.0
     settings = (start.params, task, data.panel, shell.backbone, start.backbone.embedding, overlap)
-    config = auto.training_config(*settings, division.effort)
+    config = defaults.training_config(*settings, division.effort)
     histories: list[Epochs] = [[] for _ in model.members]
     if config.max_epochs:
         for part in filter(None, (data, valid)):
@@ -109,7 +108,7 @@ def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -
         with seeded(seeds, model.device):
             strengths = _strengths(model, shell.backbone, config, examples, overlap, division.slack)
         if needs_full_effort(model.is_pretrained, strengths):
-            config = auto.training_config(*settings, effort=1)
+            config = defaults.training_config(*settings, effort=1)
         config = replace(config, augment_strengths=strengths)
         histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
 

@@ -1,15 +1,16 @@
 """Put channels on a common scale, and bridge missing values."""
 
 import warnings
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data.panel import Panel
 from ..nn.series import standardize
-from .panel import Panel
-from .screening import Screen, Screened
+from .screen import Screen, Screened
 
 # Scaled values are clipped here, so that their squares and sums stay finite in float32.
 LIMIT = 1e9
@@ -98,6 +99,35 @@ class Scaler(nn.Module):
         ]
         means, variances = zip(*moments, strict=True)
         return np.concatenate(means), np.concatenate(variances)
+
+
+def map_cases(
+    function: Callable[[Screened], Tensor],
+    panel: Panel,
+    scaler: Scaler,
+    max_steps: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Apply `function` to scaled batches of similar length.
+
+    Returns its rows in the cases' order, and whether each case had anything usable in it.
+    """
+    rows, usable = None, torch.ones(len(panel), dtype=torch.bool)
+    for indices in panel.chunks(max_steps):
+        batch, place = scaler.load(panel, indices), torch.from_numpy(indices)
+        values = function(batch) if len(indices) == 1 else _in_fixed_order(function, batch)
+        rows = values.new_empty(len(panel), *values.shape[1:]) if rows is None else rows
+        rows[place] = values
+        if batch.seen is not None:
+            usable[place] = batch.seen.any(1).cpu()
+    assert rows is not None
+    return rows, usable
+
+
+def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> Tensor:
+    """Sort the cases by their values first, since kernels round a row by its place in the batch."""
+    order = batch.x[:, 0, :8].sum(1).argsort()
+    lengths, seen = (t if t is None else t[order] for t in (batch.lengths, batch.seen))
+    return function(Screened(batch.x[order], lengths, seen))[order.argsort()]
 
 
 def _moments(x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,16 +6,16 @@ from typing import Any
 
 from skorch.callbacks import LRScheduler
 
-from .config import TrainingConfig, pick
-from .data.panel import Panel
-from .nn.backbone import Backbone
-from .nn.gtn import GTNConfig
-from .nn.krontime import KronTimeConfig, level_sizes
-from .nn.layers import ceil_div
-from .nn.spectral import usual_stride
-from .tasks import Task
-from .training.callbacks import unnamed
-from .training.memory import BATCH_FLOATS
+from ..data.memory import BATCH_FLOATS
+from ..data.panel import Panel
+from ..nn.backbone import Backbone
+from ..nn.gtn import GTNConfig
+from ..nn.krontime import KronTimeConfig, level_sizes
+from ..nn.layers import ceil_div
+from ..nn.spectral import usual_stride
+from ..tasks import Task
+from ..training.callbacks import unnamed
+from ..training.config import TrainingConfig, pick
 
 Params = Mapping[str, Any]
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 
-from .config import TrainingConfig
-from .data.schema import Schema
-from .model import Model
-from .nn import GTN, KronTime
-from .nn.backbone import BackboneConfig
-from .nn.gtn import GTNConfig
-from .nn.krontime import KronTimeConfig
-from .nn.network import Network
-from .tasks import Task
-from .training.net import Net
-from .training.run import Epochs, make_net
+from ..data.schema import Schema
+from ..model.model import Model
+from ..nn import GTN, KronTime
+from ..nn.backbone import BackboneConfig
+from ..nn.gtn import GTNConfig
+from ..nn.krontime import KronTimeConfig
+from ..nn.network import Network
+from ..tasks import Task
+from ..training.config import TrainingConfig
+from ..training.net import Net
+from ..training.run import Epochs, make_net
 
 # Each architecture's name in a file, its configuration and its network.
 ARCHITECTURES: dict[str, tuple[type[BackboneConfig], Any]] = {

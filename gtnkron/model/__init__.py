@@ -1,0 +1,1 @@
+"""What predicts and is saved: the screen, the scaling, the parts and their weights."""
