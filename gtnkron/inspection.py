@@ -54,7 +54,7 @@ class GTNAttention:
     spans: np.ndarray
 
     @classmethod
-    def of(cls, maps: Maps, spans: np.ndarray) -> Self:
+    def from_maps(cls, maps: Maps, spans: np.ndarray) -> Self:
         matrices = {tower: layers[:, 0] for tower, (layers,) in maps.items()}
         return cls(matrices.get("channel"), matrices.get("step"), spans)
 
@@ -79,7 +79,7 @@ class KronTimeAttention:
     spans: np.ndarray
 
     @classmethod
-    def of(cls, maps: Maps, spans: np.ndarray) -> Self:
+    def from_maps(cls, maps: Maps, spans: np.ndarray) -> Self:
         return cls(maps["step"], spans)
 
     def received(self) -> np.ndarray:

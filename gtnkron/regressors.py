@@ -44,7 +44,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
         return tags
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
-        return Regression.of(y, len(panel), sample_weight)
+        return Regression.from_targets(y, len(panel), sample_weight)
 
 
 @with_shared_docs

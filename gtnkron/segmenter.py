@@ -192,7 +192,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
 
     def _probabilities(self, items: Any) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each recording's probabilities by row, and which rows are not padding."""
-        panel, windowed, shares = self._read(items), self._whole(self._placed_model()), []
+        panel, windowed, shares = self._read(items), self._predictor(self._placed_model()), []
         with inference(windowed.model.device):
             labels = windowed.label(panel)
         for i, (probabilities, answered) in enumerate(labels):
@@ -214,7 +214,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Segmentation:
         stride = None if self.patch_size == "auto" else max(1, int(self.patch_size) // 2)
-        return Segmentation.of_recordings(
+        return Segmentation.from_recordings(
             panel, y, stride if self.stride == "auto" else int(self.stride)
         )
 
@@ -225,7 +225,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             {**params, "stride": task.stride, "embedding": embedding}, panel, task
         )
 
-    def _whole(self, model: Model) -> Windowed:
+    def _predictor(self, model: Model) -> Windowed:
         return Windowed(model, self._task.hop)
 
     def _adopt(self, record: Record) -> None:

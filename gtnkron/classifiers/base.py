@@ -61,7 +61,7 @@ class Classifier(SktimeMixin, ClassifierMixin, CaseEstimator, BaseClassifier):
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
         shape = as_labels(y).shape
         several = len(shape) == 2 and shape[1] > 1
-        return MultiLabel.of(y) if several else Classification.of(y, len(panel))
+        return MultiLabel.from_targets(y) if several else Classification.from_targets(y, len(panel))
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)

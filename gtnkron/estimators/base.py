@@ -16,7 +16,7 @@ from ..data.schema import Schema
 from ..fitting import fit as fitting
 from ..fitting.parameters import COUNT, check_params
 from ..fitting.record import Record, summary
-from ..inputs.foreign import familiar_targets
+from ..inputs.foreign import convert_targets
 from ..inputs.labels import check_order
 from ..inputs.schema import read_first, read_like
 from ..model.model import Model
@@ -104,7 +104,7 @@ class NeuralEstimator(SeriesEstimator):
                 return data.split(self.validation_fraction, seeds)
             return data, None
 
-        y, y_val = familiar_targets(y), familiar_targets(y_val)
+        y, y_val = convert_targets(y), convert_targets(y_val)
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
         with ordinary_torch(device):
             if self.warm_start and self.__sklearn_is_fitted__():
@@ -140,7 +140,7 @@ class NeuralEstimator(SeriesEstimator):
         task, model = self._task, deepcopy(self._record.model).place(torch.device("cpu"))
         about = task.metadata() | {"channel_names": self.channel_names_, "max_length": int(size)}
         with ordinary_torch(model.device):
-            graph = self._whole(model).eval()
+            graph = self._predictor(model).eval()
             onnx.to_onnx(graph, model.scaler, path, int(size), task.output_name, about)
 
     @property
@@ -154,7 +154,7 @@ class NeuralEstimator(SeriesEstimator):
     def _design(self, params: Mapping[str, Any], panel: Panel, task: Task) -> BackboneConfig:
         raise NotImplementedError
 
-    def _whole(self, model: Model) -> nn.Module:
+    def _predictor(self, model: Model) -> nn.Module:
         """Return the module that answers for whole raw cases."""
         return model
 

@@ -119,7 +119,7 @@ class CaseEstimator(NeuralEstimator):
         -------
         list of gtnkron.inspection.GTNAttention or gtnkron.inspection.KronTimeAttention
         """
-        backbone, result = self._backbone(member), self._attention_type.of
+        backbone, result = self._backbone(member), self._attention_type.from_maps
         return self._each(
             self._read(X),
             lambda x, start: result(

@@ -86,11 +86,10 @@ def training_config(
         augment = "warp" if embedding == "conv" or length < 256 else "shift"
     n_distinct = n_cases / overlap
     if batch_size == "auto":
-        wanted = 8 * min(round(4 * max(1, n_distinct / FEW_CASES) ** 0.4), 16)
-        wanted = wanted if task.per_case else max(2, 1536 // backbone.n_tokens(length))
+        wanted = task.batch_size(n_distinct, backbone.n_tokens(length))
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
-        updates = effort * (400 if task.per_case else 680) * max(1, n_distinct / 300) ** 0.3
+        updates = effort * task.n_updates * max(1, n_distinct / 300) ** 0.3
         epochs = max(math.ceil(3 / overlap), round(updates / ceil_div(n_cases, batch_size)))
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":

@@ -156,9 +156,8 @@ def _strengths(
     ).sample()
     changes = AUGMENTATIONS[config.augment]
     chosen = harmless_strengths((jitter, *changes) if overlap > 2 else changes, sample, slack)
-    always = {"silence": examples.panel.n_channels > 1, "shorten": not model.task.per_case}
-    strengths = {change.__name__: strength for change, strength in chosen}
-    return strengths | {name: 1.0 for name, applies in always.items() if applies}
+    always = ("silence",) * (examples.panel.n_channels > 1) + model.task.augmentations
+    return {change.__name__: strength for change, strength in chosen} | dict.fromkeys(always, 1.0)
 
 
 def _train(

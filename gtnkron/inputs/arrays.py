@@ -32,7 +32,7 @@ def is_table(X: Any) -> bool:
 
 def as_panel(X: Any, channel_names: Names = None, clock: Clock | None = None) -> Panel:
     """Check X and describe it. Its channels follow `channel_names`, and its times `clock`."""
-    X = foreign.familiar(X)
+    X = foreign.convert(X)
     if isinstance(X, Panel):
         return X
     if isinstance(X, foreign.Cube):
@@ -106,7 +106,7 @@ def _from_cube(X: foreign.Cube, order: Names, clock: Clock | None) -> Read:
 def _from_collection(items: list[Any], order: Names, clock: Clock | None) -> Read:
     if not items:
         raise ValueError("X has no cases.")
-    items, names = list(map(foreign.familiar_case, items)), None
+    items, names = list(map(foreign.convert_case, items)), None
     if isinstance(items[0], pd.DataFrame):
         names = frames.choose_names(items[0].columns, order)
     cases, columns, places = [], None, None

@@ -66,7 +66,7 @@ def is_xarray(X: Any) -> bool:
     )
 
 
-def familiar(X: Any) -> Any:
+def convert(X: Any) -> Any:
     """Return X as a pandas frame, an array or a `Cube`, if it is a table or an xarray."""
     if isinstance(X, np.ndarray | pd.DataFrame | list | tuple):
         return X
@@ -78,7 +78,7 @@ def familiar(X: Any) -> Any:
     return Cube(X.data, *(X.indexes.get(dim) for dim in X.dims[1:])) if X.ndim == 3 else X.data
 
 
-def familiar_targets(y: Any) -> Any:
+def convert_targets(y: Any) -> Any:
     """Return y as pandas or numpy holds it, if it is another kind of table or is sparse."""
     if issparse(y):
         return y.toarray()
@@ -87,7 +87,7 @@ def familiar_targets(y: Any) -> Any:
     )
 
 
-def familiar_case(case: Any) -> Any:
+def convert_case(case: Any) -> Any:
     """Return one case as a pandas frame with a row a step, if it is a table or an xarray."""
     if isinstance(case, np.ndarray | pd.DataFrame | pd.Series | list | tuple):
         return case

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..data.schema import Schema
 from .arrays import is_table
-from .foreign import familiar_case, is_xarray
+from .foreign import convert_case, is_xarray
 from .frames import is_nested
 from .schema import conform
 
@@ -48,7 +48,7 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
         shape = tuple(np.shape(X))
         out = np.stack([_padded(case, shape[-1]) for case in cases]).reshape(shape)
         return _frame(out, X) if isinstance(X, pd.DataFrame) else out
-    return [like_item(familiar_case(item), case) for item, case in zip(X, cases, strict=True)]
+    return [like_item(convert_case(item), case) for item, case in zip(X, cases, strict=True)]
 
 
 def _like_cell(cell: Any, channel: np.ndarray, schema: Schema) -> pd.Series:

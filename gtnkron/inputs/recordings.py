@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .foreign import Cube, familiar, familiar_case, familiar_targets
+from .foreign import Cube, convert, convert_case, convert_targets
 from .frames import check_levels, is_nested
 from .labels import as_labels, check_present
 from .timeline import parse_times, read_times
@@ -24,7 +24,7 @@ def is_long(X: Any) -> bool:
 
 def as_recordings(X: Any) -> Any:
     """Return X as an array, or as a list with one item for each recording."""
-    X = familiar(X)
+    X = convert(X)
     if isinstance(X, Cube):
         return [pd.DataFrame(np.asarray(case).T, X.times, X.channels) for case in X.values]
     if is_long(X):
@@ -37,7 +37,7 @@ def as_recordings(X: Any) -> Any:
             "X is one table. If it is one recording, pass [X], and [y] for its labels."
         )
     listed = isinstance(X, list | tuple | Iterator | ValuesView | pd.Series)
-    return [familiar_case(case) for case in X] if listed else X
+    return [convert_case(case) for case in X] if listed else X
 
 
 def _split(long: Any) -> list[Any]:
@@ -72,7 +72,7 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
             f"{name} must hold one item for each recording: a label for each of its steps, or a "
             f"table of {COLUMNS}. For one recording, pass [X] and [{name}]."
         )
-    indexes, items = row_indexes(recordings), [familiar_targets(item) for item in y]
+    indexes, items = row_indexes(recordings), [convert_targets(item) for item in y]
     if len(items) != len(indexes):
         raise ValueError(f"X has {len(indexes)} recordings but {name} has {len(items)}.")
     for i, item in enumerate(items):  # An array has no index to match a Series with.

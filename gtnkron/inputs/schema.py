@@ -9,12 +9,12 @@ import pandas as pd
 from ..data.panel import Clock, Panel
 from ..data.schema import Schema
 from .arrays import as_panel, is_table
-from .foreign import familiar
+from .foreign import convert
 
 
 def read_first(X: Any) -> tuple[Schema, Panel]:
     """Return what later input must match, and X as a panel."""
-    X = familiar(X)
+    X = convert(X)
     panel = as_panel(X)
     if panel.channel_names is None:
         _check_layout(panel)
@@ -29,7 +29,7 @@ def conform(schema: Schema, X: Any) -> Panel:
 
 def read_like(schema: Schema, X: Any, owner: str) -> Panel:
     """Return X as a panel, if it has the channels that the model `owner` was fitted on."""
-    X = familiar(X)
+    X = convert(X)
     if schema.columns and _columns(X) not in (None, schema.columns):
         raise ValueError(
             f"The feature names of X differ from those that {owner} was fitted on, or are in "

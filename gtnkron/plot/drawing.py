@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import ConciseDateFormatter, date2num
 
 from ..estimators.base import NeuralEstimator
-from ..inputs.foreign import familiar_case
+from ..inputs.foreign import convert_case
 from ..inputs.labels import check_labels, check_order
 
 MAX_POINTS = 2000
@@ -76,7 +76,7 @@ class Case:
         panel = ours(clf)._read(X)
         values = panel.read(np.array([0]))[0]
         names = panel.channel_names or clf.channel_names_ or [str(i) for i in range(len(values))]
-        case = familiar_case(X[0]) if isinstance(X, list | tuple) else None
+        case = convert_case(X[0]) if isinstance(X, list | tuple) else None
         index = case.index if isinstance(case, pd.DataFrame | pd.Series) else None
         steps = panel.steps[0] if panel.steps and index is not None else None
         if index is None or index.dtype.kind not in "fiuMm":

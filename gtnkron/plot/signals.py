@@ -10,7 +10,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.patches import Patch
 from sklearn.base import is_classifier
 
-from ..inputs.foreign import familiar_case
+from ..inputs.foreign import convert_case
 from ..inputs.recordings import row_labels, runs
 from .drawing import MAX_POINTS, Case, axes, means, plain, stretches
 
@@ -61,7 +61,7 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
     ax : two matplotlib Axes, optional
         Where to draw.
     """
-    recording = familiar_case(recording)
+    recording = convert_case(recording)
     series, bands = Case.of(segmenter, recording), {}
     if y is not None:
         (bands["true"],) = row_labels([recording], [recording], [y], "y")

@@ -27,6 +27,10 @@ class Task(ABC):
     per_case: ClassVar[bool] = True
     memorises: ClassVar[bool] = False
     """Whether a network soon learns each case's own target by heart, and so should train less."""
+    n_updates: ClassVar[int] = 400
+    """The gradient steps of a default fit on a small set."""
+    augmentations: ClassVar[tuple[str, ...]] = ()
+    """The names of changes to training batches that this task always gets."""
     output_name: ClassVar[str] = "probabilities"
     metric_name: ClassVar[str] = "valid_acc"
     gains: ClassVar[tuple[float, ...]] = tuple(2 ** (third / 3) for third in range(-3, 21))
@@ -93,6 +97,10 @@ class Task(ABC):
         if class_weight is not None:
             raise ValueError("class_weight needs one class a case. Pass sample_weight instead.")
         return weights
+
+    def batch_size(self, n_cases: float, n_tokens: int) -> int:
+        """Return the default batch size for so many distinct cases of so many tokens."""
+        return 8 * min(round(4 * max(1, n_cases / 2000) ** 0.4), 16)
 
     def ideal(self, targets: Tensor) -> Tensor:
         return targets.float()

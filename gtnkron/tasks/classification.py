@@ -24,7 +24,7 @@ class Classification(Task):
             raise ValueError("its classes are not distinct")
 
     @classmethod
-    def of(cls, y: Any, n_cases: int) -> Self:
+    def from_targets(cls, y: Any, n_cases: int) -> Self:
         return cls(find_classes(check_labels(y, n_cases)))
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..inputs.foreign import familiar_targets
+from ..inputs.foreign import convert_targets
 from ..inputs.labels import check_count, check_present
 from .base import Task
 
@@ -31,7 +31,7 @@ class ColumnsTask(Task):
 
     def read(self, y: Any, n_cases: int, name: str) -> np.ndarray:
         """Return y as (cases, outputs), with a DataFrame's columns matched by name."""
-        y = familiar_targets(y)
+        y = convert_targets(y)
         if self.is_frame and isinstance(y, pd.DataFrame):
             if set(y.columns) != set(self.names.tolist()):
                 raise ValueError(

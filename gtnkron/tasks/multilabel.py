@@ -8,7 +8,7 @@ import pandas as pd
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..inputs.foreign import familiar_targets
+from ..inputs.foreign import convert_targets
 from .columns import ColumnsTask, column_names
 
 
@@ -19,7 +19,7 @@ class MultiLabel(ColumnsTask):
     dtype: str
 
     @classmethod
-    def of(cls, y: Any) -> Self:
+    def from_targets(cls, y: Any) -> Self:
         values = np.asarray(y)
         dtype = values.dtype.name if values.dtype.kind in "biuf" else "int64"
         return cls(column_names(y, values.shape[1]), isinstance(y, pd.DataFrame), dtype)
@@ -33,7 +33,7 @@ class MultiLabel(ColumnsTask):
         return self.n_outputs + 1
 
     def encode(self, y: Any, n_cases: int, name: str) -> np.ndarray:
-        y = familiar_targets(y)
+        y = convert_targets(y)
         if not pd.Series(np.ravel(y)).dropna().isin([0, 1]).all():
             raise ValueError(
                 f"{name} has several columns, so it must hold zeros and ones: a column for each "

@@ -33,7 +33,7 @@ class Regression(ColumnsTask):
             raise ValueError("the targets have no finite mean and deviation")
 
     @classmethod
-    def of(cls, y: Any, n_cases: int, sample_weight: Any) -> Self:
+    def from_targets(cls, y: Any, n_cases: int, sample_weight: Any) -> Self:
         values, weights = read_numbers(y, n_cases, "y"), check_weights(sample_weight, n_cases)
         counted = values[weights > 0] if weights.any() else values
         names, is_frame = column_names(y, values.shape[1]), isinstance(y, pd.DataFrame)

@@ -28,6 +28,8 @@ class Segmentation(Classification):
     kind = "segmentation"
     head = StepHead
     per_case = False
+    n_updates = 680
+    augmentations = ("shorten",)
 
     stride: int
     hop: int
@@ -39,7 +41,7 @@ class Segmentation(Classification):
             raise ValueError("its windows are empty")
 
     @classmethod
-    def of_recordings(cls, panel: Panel, y: list[np.ndarray], stride: int | None) -> Self:
+    def from_recordings(cls, panel: Panel, y: list[np.ndarray], stride: int | None) -> Self:
         """Unless it is given, take the stride from the length of the shorter segments."""
         found = [pd.factorize(labels) for labels in y]
         distinct = [labels for _, labels in found if len(labels)]
@@ -106,6 +108,9 @@ class Segmentation(Classification):
         codes = targets[*chosen.T, 0].astype(int)
         pieces = _cut(data.panel, [(i, piece * size) for i, piece in chosen], size)
         return Labelled(pieces, codes, np.ones(len(codes)), codes)
+
+    def batch_size(self, n_cases: float, n_tokens: int) -> int:
+        return max(2, 1536 // n_tokens)
 
     def ideal(self, targets: Tensor) -> Tensor:
         return (targets == torch.arange(self.n_outputs, device=targets.device)[:, None]).float()
