@@ -1,5 +1,6 @@
 """The pretrained encoder as a scikit-learn transformer."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -67,6 +68,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
     """
 
     scale: bool | Literal["case"] = True
+    missing_values: float | Sequence[float] | None = None
     device: str | torch.device = "cpu"
     random_state: int | np.random.RandomState | None = 0
 
@@ -87,7 +89,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
         """
         check_params(self.get_params(deep=False))
         device, seeds = resolve_device(self.device), seeds_from(self.random_state)
-        schema, panel = read_first(X)
+        schema, panel = read_first(X, self.missing_values)
         with ordinary_torch(device), seeded(seeds, device):
             scaler = Scaler.learn(panel, np.zeros(len(panel), int), self.scale).place(device)
             features = EncoderFeatures.adapted(panel, scaler)

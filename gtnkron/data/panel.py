@@ -22,6 +22,32 @@ class Clock(NamedTuple):
         return f"a row every {self.period:.4g} {self.unit}{rate}"
 
 
+def sentinels(missing_values: tuple[float, ...], dtype: np.dtype) -> np.ndarray:
+    """Return the numbers that stand for `missing_values` in an array of this type."""
+    named = np.array(missing_values, np.float64)
+    if dtype.kind != "f":
+        return named
+    # A float64 frame may hold a column that was float32, and was rounded as that.
+    with np.errstate(over="ignore"):
+        rounded = np.stack([named.astype(dtype), named.astype(np.float32).astype(dtype)])
+    return np.unique(rounded[np.isclose(rounded, named, 1e-3, 0)])  # Not those out of range.
+
+
+class Blanked:
+    """An array in which `missing_values` read as NaN. Only what is selected is copied."""
+
+    def __init__(self, array: Any, missing_values: tuple[float, ...]) -> None:
+        self.array, self.sentinels = array, sentinels(missing_values, array.dtype)
+        self.shape, self.dtype = array.shape, np.result_type(array.dtype, np.float32)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        values = self.array[key]
+        return np.where(np.isin(values, self.sentinels), self.dtype.type("nan"), values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[(slice(None),) * len(self.shape)], dtype)
+
+
 @dataclass(frozen=True)
 class Panel:
     """Cases as the user holds them, neither copied nor changed, with their true lengths."""
@@ -39,6 +65,8 @@ class Panel:
     """The rate of the steps, if an index gave it."""
     steps: list[np.ndarray | None] | None = None
     """For a list of frames, the step of each row; None where the rows are the steps."""
+    ids: Any = None
+    """A pandas index with an id for each of `cases`, if X had any."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,6 +77,10 @@ class Panel:
     @property
     def n_channels(self) -> int:
         return self._held[0].shape[-2]
+
+    @property
+    def case_ids(self) -> Any:
+        return None if self.ids is None else self.ids[self.rows]
 
     @property
     def n_values(self) -> int:
@@ -65,6 +97,7 @@ class Panel:
     @property
     def is_on_disk(self) -> bool:
         owner = self._held[0]
+        owner = owner.array if isinstance(owner, Blanked) else owner
         if not isinstance(owner, np.ndarray):
             return True
         while isinstance(owner, np.ndarray):
@@ -74,6 +107,13 @@ class Panel:
     @property
     def _held(self) -> list[Any]:
         return self.cases if isinstance(self.cases, list) else [self.cases]
+
+    def blanking(self, missing_values: tuple[float, ...]) -> Self:
+        """Return a panel in which these values read as NaN."""
+        if not missing_values:
+            return self
+        held = [Blanked(array, missing_values) for array in self._held]
+        return replace(self, cases=held if isinstance(self.cases, list) else held[0])
 
     def case(self, index: int) -> Any:
         """Return one (channels, time) case with any padding, as a view where there is one."""

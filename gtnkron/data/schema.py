@@ -15,3 +15,5 @@ class Schema:
     """That table's column names, if they were text."""
     clock: tuple[str, float] | None = None
     """The unit and the period of the steps, if an index gave them."""
+    missing_values: tuple[float, ...] = ()
+    """The numbers that are missing as NaN is."""

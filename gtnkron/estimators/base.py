@@ -18,6 +18,7 @@ from ..fitting.parameters import COUNT, check_params
 from ..fitting.record import Record, summary
 from ..inputs.foreign import convert_targets
 from ..inputs.labels import check_order
+from ..inputs.numbers import as_missing
 from ..inputs.schema import read_first, read_like
 from ..model.model import Model
 from ..nn.backbone import BackboneConfig
@@ -46,6 +47,7 @@ class NeuralEstimator(SeriesEstimator):
     max_epochs: int | Literal["auto"] = "auto"
     augment: bool | str = True
     scale: bool | Literal["case"] = True
+    missing_values: float | Sequence[float] | None = None
     n_estimators: int = 1
     warm_start: bool = False
     early_stopping: bool = False
@@ -108,10 +110,13 @@ class NeuralEstimator(SeriesEstimator):
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
         with ordinary_torch(device):
             if self.warm_start and self.__sklearn_is_fitted__():
-                data, valid = label(self._record.schema, self._task, self._read(X))
-                start = fitting.resume(params, self._record, data, device, seeds)
+                missing = as_missing(self.missing_values)
+                schema = replace(self._record.schema, missing_values=missing)
+                data, valid = label(schema, self._task, read_like(schema, X, type(self).__name__))
+                record = replace(self._record, schema=schema)
+                start = fitting.resume(params, record, data, device, seeds)
             else:
-                schema, panel = read_first(X)
+                schema, panel = read_first(X, self.missing_values)
                 task = self._find_task(panel, y, sample_weight)
                 data, valid = label(schema, task, panel)
                 backbone = self._design(params, data.panel, task)
@@ -140,7 +145,7 @@ class NeuralEstimator(SeriesEstimator):
         task, model = self._task, deepcopy(self._record.model).place(torch.device("cpu"))
         about = task.metadata() | {"channel_names": self.channel_names_, "max_length": int(size)}
         with ordinary_torch(model.device):
-            graph = self._predictor(model).eval()
+            graph = onnx.Blanking(self._predictor(model), self._record.schema.missing_values).eval()
             onnx.to_onnx(graph, model.scaler, path, int(size), task.output_name, about)
 
     @property

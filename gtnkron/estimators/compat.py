@@ -72,7 +72,7 @@ class SktimeMixin:
         if cv is None:
             return getattr((self if change_state else clone(self)).fit(X, y), method)(X)
         check_order(X, y=y)
-        panel = as_panel(X)
+        panel = as_panel(X, missing_values=self.missing_values)
         if isinstance(cv, int):
             cv = KFold(cv, shuffle=True, random_state=self.random_state)
         folds = list(cv.split(panel.rows, y))

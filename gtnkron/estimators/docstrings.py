@@ -53,6 +53,9 @@ augment : bool or {"warp", "shift"}
 scale : bool or "case"
     True scales each channel by statistics of the training cases. "case" makes every series its
     own z-scores, which erases amplitude and offset.
+missing_values : number or list of numbers
+    Values in X that mark a missing reading, such as -999. They are treated as NaN, which is
+    always missing.
 class_weight : dict or "balanced"
     Each class's weight in the loss. Classes that a dict leaves out weigh 1.
 n_estimators : int
@@ -124,7 +127,7 @@ fit_time_ : int
     The milliseconds that `fit` took.
 nets_ : list of skorch nets
     One for each member, with its history. A net takes raw series, and predicts with its network
-    alone: positions in ``classes_``, or standardised targets. Its ``module_`` takes scaled
+    alone: positions in ``classes_``, or targets in their own units. Its ``module_`` takes scaled
     series."""
 
 NOVELTY = """\

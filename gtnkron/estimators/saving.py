@@ -4,9 +4,11 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ..fitting.parameters import check_params
+from ..inputs.numbers import as_missing
 from ..saving import files, migrations
 from ..saving.files import StrPath
 from ..saving.format import Plain
@@ -39,6 +41,8 @@ class SavingMixin:
         params = {name: v for name, v in params.items() if name not in ("callbacks", "device")}
         if isinstance(params["random_state"], np.random.RandomState):
             params["random_state"] = None
+        if any(value is pd.NA for value in np.ravel(params["missing_values"])):  # Not in JSON.
+            params["missing_values"] = as_missing(params["missing_values"])
         with files.replacing(path) as temporary:
             about = {"estimator": self._saved_as, "params": params}
             files.write(temporary, Plain(settings | about, arrays))

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from ..training.augmenting import AUGMENTATIONS
@@ -49,6 +50,11 @@ WEIGHTS = Rule(
     "a dict from classes to weights of 0 or more",
     lambda v: isinstance(v, Mapping) and all(map(AMOUNT.holds, v.values())),
 )
+MISSING = number("a number", lambda v: True) | Rule("pd.NA", lambda v: v is pd.NA)
+ALL_MISSING = Rule(
+    "a list of those",
+    lambda v: isinstance(v, tuple | list | np.ndarray) and all(map(MISSING.holds, v)),
+)
 
 RULES = {
     "d_model": COUNT,
@@ -80,6 +86,7 @@ RULES = {
     "pretrained": AUTO | FLAG,
     "augment": FLAG | one_of(*AUGMENTATIONS),
     "scale": FLAG | one_of("case"),
+    "missing_values": NONE | MISSING | ALL_MISSING,
     "class_weight": one_of(None, "balanced") | WEIGHTS,
     "n_estimators": COUNT,
     "warm_start": FLAG,

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..data.panel import Clock, Panel
 from . import foreign, frames
 from .frames import Names, Read
-from .numbers import as_numbers, frame_values
+from .numbers import as_missing, as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
 
 LAYOUTS = (
@@ -30,7 +30,9 @@ def is_table(X: Any) -> bool:
     return len(getattr(X, "shape", ())) == 2
 
 
-def as_panel(X: Any, channel_names: Names = None, clock: Clock | None = None) -> Panel:
+def as_panel(
+    X: Any, channel_names: Names = None, clock: Clock | None = None, missing_values: Any = ()
+) -> Panel:
     """Check X and describe it. Its channels follow `channel_names`, and its times `clock`."""
     X = foreign.convert(X)
     if isinstance(X, Panel):
@@ -46,7 +48,16 @@ def as_panel(X: Any, channel_names: Names = None, clock: Clock | None = None) ->
     else:
         read = Read(_from_array(X))
     rows, lengths = np.arange(len(read.cases)), _lengths(read.cases)
-    return _find_missing(Panel(rows=rows, lengths=lengths, **read._asdict()))
+    panel = Panel(rows=rows, lengths=lengths, ids=case_ids(X), **read._asdict())
+    return _find_missing(panel.blanking(as_missing(missing_values)))
+
+
+def case_ids(X: Any) -> pd.Index | None:
+    if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
+        return X.index.unique(0)
+    if isinstance(X, foreign.Cube):
+        return X.ids
+    return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
 
 
 def _is_collection(X: Any) -> bool:
@@ -161,7 +172,7 @@ def _find_missing(panel: Panel) -> Panel:
             name = repr(panel.channel_names[channel]) if panel.channel_names else channel
             raise ValueError(
                 f"Case {indices[case]} has inf in channel {name} at step {step}. "
-                "Replace it with NaN to treat it as missing."
+                "Replace it with NaN, or name it in missing_values, to treat it as missing."
             )
         steps, missing = np.arange(x.shape[2]), np.isnan(x)
         seen = ~missing.all(1) & (steps < lengths[indices, None])

@@ -17,9 +17,10 @@ CHANNEL_NAME = re.compile(r"ch|.*(chan|variable|feature|sensor|axis|lead|electro
 
 
 class Cube(NamedTuple):
-    """A (cases, channels, time) array with its channels' names and its times, where it has any."""
+    """A (cases, channels, time) array with the index of each dimension that has one."""
 
     values: Any
+    ids: pd.Index | None
     channels: pd.Index | None
     times: pd.Index | None
 
@@ -73,9 +74,10 @@ def convert(X: Any) -> Any:
     if not is_xarray(X):
         return _from_table(X)
     X = _in_our_order(X, ("case", "channel", "time"))
-    if X.ndim == 2 and X.dims[1] in X.indexes:
-        return Cube(X.data[:, None], None, X.indexes[X.dims[1]])
-    return Cube(X.data, *(X.indexes.get(dim) for dim in X.dims[1:])) if X.ndim == 3 else X.data
+    indexes = [X.indexes.get(dim) for dim in X.dims]
+    if X.ndim == 2 and indexes[1] is not None:
+        return Cube(X.data[:, None], indexes[0], None, indexes[1])
+    return Cube(X.data, *indexes) if X.ndim == 3 else X.data
 
 
 def convert_targets(y: Any) -> Any:

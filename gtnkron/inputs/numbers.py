@@ -41,3 +41,8 @@ def as_numbers(values: Any, owner: str) -> np.ndarray:
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{owner} holds {array.dtype} values, not numbers. Convert it to float.")
     return array
+
+
+def as_missing(missing_values: Any) -> tuple[float, ...]:
+    """Return the numbers that the parameter names, without NaN, which is always missing."""
+    return tuple(sorted({float(v) for v in np.ravel(missing_values) if not pd.isna(v)}))

@@ -1,6 +1,7 @@
 """Put values computed for each channel and step back into the form that X had."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .schema import conform
 
 def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
     """Return `cases`, each (channels, time), laid out like X, with zeros for its padding."""
+    schema = replace(schema, missing_values=())  # The number of a cell may equal one of them.
 
     def traced(shape: tuple[int, ...], as_X: Callable[[np.ndarray], Any], own: Any) -> np.ndarray:
         """Number the cells of a container and read it again, to see where each value went."""

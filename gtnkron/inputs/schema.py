@@ -10,21 +10,23 @@ from ..data.panel import Clock, Panel
 from ..data.schema import Schema
 from .arrays import as_panel, is_table
 from .foreign import convert
+from .numbers import as_missing
 
 
-def read_first(X: Any) -> tuple[Schema, Panel]:
+def read_first(X: Any, missing_values: Any = ()) -> tuple[Schema, Panel]:
     """Return what later input must match, and X as a panel."""
     X = convert(X)
-    panel = as_panel(X)
+    panel = as_panel(X, missing_values=missing_values)
     if panel.channel_names is None:
         _check_layout(panel)
     names, clock = panel.channel_names, panel.clock and tuple(panel.clock)
-    described = (_shape(X, panel), _width(X, panel), _columns(X))
-    return Schema(panel.n_channels, names, *described, clock), panel  # type: ignore[arg-type]
+    described = (_shape(X, panel), _width(X, panel), _columns(X), clock, as_missing(missing_values))
+    return Schema(panel.n_channels, names, *described), panel  # type: ignore[arg-type]
 
 
 def conform(schema: Schema, X: Any) -> Panel:
-    return as_panel(X, schema.channel_names, schema.clock and Clock(*schema.clock))
+    clock = schema.clock and Clock(*schema.clock)
+    return as_panel(X, schema.channel_names, clock, schema.missing_values)
 
 
 def read_like(schema: Schema, X: Any, owner: str) -> Panel:

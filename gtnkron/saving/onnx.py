@@ -4,14 +4,34 @@ import json
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ..data.panel import sentinels
 from ..model.scaling import Scaler
 from .files import StrPath, replacing
 
 # float32 keeps three digits of a signal that is this many times smaller than its offset.
 MAX_FLOAT32_OFFSET = 1e4
+
+
+class Blanking(nn.Module):
+    """Replace `missing_values` by NaN, and then run the model."""
+
+    def __init__(self, model: nn.Module, missing_values: tuple[float, ...]) -> None:
+        super().__init__()
+        self.model = model
+        self.sentinels = {
+            torch.float32: sentinels(missing_values, np.dtype("float32")).tolist(),
+            torch.float64: sentinels(missing_values, np.dtype("float64")).tolist(),
+        }
+
+    def forward(self, series: Tensor, lengths: Tensor) -> Any:
+        for value in self.sentinels[series.dtype]:
+            # As a tensor, since the exporter may round a Python number to float32.
+            series = series.masked_fill(series == series.new_tensor([value]), torch.nan)
+        return self.model(series, lengths)
 
 
 def to_onnx(

@@ -77,7 +77,7 @@ class Batches:
 
     def batches(self) -> Iterator[Batch]:
         plan = self._plan()
-        order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device, non_blocking=True)
+        order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device)
         for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
             if self._store is None:
                 x, lengths = self.scaler.load(self.data.panel, indices)[:2]
