@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sktime.regression.base import BaseRegressor
 
@@ -24,7 +23,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, multioutput: Any = "uniform_average"
     ) -> float:
-        """Return R², the coefficient of determination.
+        """Return R², the coefficient of determination, over the targets that are not NaN.
 
         Parameters
         ----------
@@ -34,9 +33,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
             How several targets are averaged, as in `sklearn.metrics.r2_score`.
         """
         check_order(X, y=y, sample_weight=sample_weight)
-        predicted = self._values(X)
-        truth = self._task.read(y, len(predicted), "y")
-        return r2_score(truth, predicted, sample_weight=sample_weight, multioutput=multioutput)
+        return self._task.score(self._values(X), y, sample_weight, multioutput)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -44,7 +41,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
         return tags
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
-        return Regression.from_targets(y, len(panel), sample_weight)
+        return Regression.from_targets(y, panel, sample_weight)
 
 
 @with_shared_docs

@@ -5,12 +5,16 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils._set_output import _get_output_config
+from sklearn.utils.validation import _check_feature_names_in
 from torch import nn
 
 from .data.schema import Schema
+from .estimators.compat import SktimeOperand
 from .estimators.docstrings import with_shared_docs
 from .estimators.reading import SeriesEstimator, seeds_from
 from .fitting.parameters import check_params
@@ -34,7 +38,7 @@ class EncoderRecord(NamedTuple):
 
 @with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
-class SeriesEncoder(TransformerMixin, SeriesEstimator):
+class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
     """Turn time series into a table of features, by the pretrained encoder. It needs no labels.
 
     `fit` learns the channels' scales, the thresholds of the encoder's filters, and each feature's
@@ -98,7 +102,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
         self._adopt(EncoderRecord(schema, scaler, features))
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         """Return float32 features of shape (cases, features). A lost channel's are zero.
 
         Parameters
@@ -111,11 +115,17 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator):
         with inference(device):
             table, usable = features.describe(panel, scaler)
         report_unusable(usable.numpy(), "zeros")
-        return table.cpu().numpy()
+        if _get_output_config("transform", self)["dense"] != "pandas":
+            return table.cpu().numpy()
+        # scikit-learn would use the index of X, which may have a row for each step.
+        return pd.DataFrame(table.cpu().numpy(), panel.case_ids)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return names such as ``texture_0_17``: the view, the channel's position and a number."""
         self.check_is_fitted()
+        # In a ColumnTransformer, one column may hold whole cases with any number of channels.
+        if self._record.schema.width or np.size(input_features) != 1:
+            _check_feature_names_in(self, input_features, generate_names=False)
         config = self._record.features.views.config
         names = [
             f"{view}_{stream}_{i}"

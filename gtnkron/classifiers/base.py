@@ -60,8 +60,9 @@ class Classifier(SktimeMixin, ClassifierMixin, CaseEstimator, BaseClassifier):
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
         shape = as_labels(y).shape
-        several = len(shape) == 2 and shape[1] > 1
-        return MultiLabel.from_targets(y) if several else Classification.from_targets(y, len(panel))
+        if len(shape) == 2 and shape[1] > 1:
+            return MultiLabel.from_targets(y, panel)
+        return Classification.from_targets(y, len(panel))
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)

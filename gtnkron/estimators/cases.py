@@ -48,13 +48,16 @@ class CaseEstimator(NeuralEstimator):
     def predict(self, X: Any) -> Any:
         """Return each case's prediction, in the form that y had.
 
+        A table of predictions is a DataFrame if X has case ids, and y was indexed by them in `fit`.
+        Otherwise it is an array, whose columns are those of y.
+
         Parameters
         ----------
         X : array, list or DataFrame
             Series in any form that `fit` takes, with the same channels, of any length.
         """
-        values = self._values(X)
-        return self._task.decode(values)
+        panel = self._read(X)
+        return self._task.indexed(self._task.decode(self._values(panel)), panel.case_ids)
 
     def novelty(self, X: Any) -> np.ndarray:
         """Return a score for each case: larger is less like the training data.

@@ -10,6 +10,7 @@ import sktime.exceptions
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import KFold
 from sklearn.utils import _safe_indexing
+from sktime.transformations.base import BaseTransformer
 
 from ..inputs.arrays import as_panel
 from ..inputs.labels import check_order
@@ -17,6 +18,44 @@ from ..inputs.labels import check_order
 
 class NotFittedError(sklearn.exceptions.NotFittedError, sktime.exceptions.NotFittedError):
     """Raised before `fit`, and caught by code written for either library."""
+
+
+class PanelFeatures(BaseTransformer):
+    """An sktime transformer around one of scikit-learn's that gives a row for each case."""
+
+    _tags: ClassVar[dict[str, Any]] = {
+        "scitype:transform-output": "Primitives",
+        "X_inner_mtype": ["numpy3D", "df-list", "pd-multiindex"],
+        "fit_is_empty": False,
+        "capability:missing_values": True,
+        "capability:missing_values:removes": True,
+        "capability:unequal_length:removes": True,
+    }
+
+    def __init__(self, encoder: Any) -> None:
+        self.encoder = encoder
+        super().__init__()
+
+    def _fit(self, X: Any, y: Any = None) -> None:
+        self.encoder_ = clone(self.encoder).set_output(transform="pandas").fit(X)
+
+    def _transform(self, X: Any, y: Any = None) -> pd.DataFrame:
+        return self.encoder_.transform(X)
+
+
+class SktimeOperand(sktime.base.BaseObject):
+    """Join sktime's pipelines by `*`. List it after scikit-learn's bases, so that those win.
+
+    sktime gives a transformer that is not its own object one case at a time, with steps as rows.
+    """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __mul__(self, other: Any) -> Any:
+        return PanelFeatures(self) * other
+
+    def __rmul__(self, other: Any) -> Any:
+        return other * PanelFeatures(self)
 
 
 class SktimeMixin:

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .arrays import is_table
+from .arrays import case_ids, is_table
 
 
 def check_present(y: Any, name: str) -> None:
@@ -17,10 +17,10 @@ def check_present(y: Any, name: str) -> None:
 
 
 def check_count(values: np.ndarray, n_cases: int, name: str, unit: str) -> None:
-    """Refuse targets that are too few or too many, or of which one is missing."""
+    """Refuse targets that are too few or too many, and a case that has none."""
     if len(values) != n_cases:
         raise ValueError(f"X has {n_cases} cases but {name} has {len(values)} {unit}s.")
-    if (missing := pd.isna(values).reshape(n_cases, -1).any(1)).any():
+    if (missing := pd.isna(values).reshape(n_cases, -1).all(1)).any():
         raise ValueError(
             f"{name} has a missing {unit} (NaN) for case {missing.argmax()}. Remove that case."
         )
@@ -29,9 +29,15 @@ def check_count(values: np.ndarray, n_cases: int, name: str, unit: str) -> None:
 def as_labels(y: Any) -> np.ndarray:
     if isinstance(y, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(y), np.array(None), y.data.astype(object))
-    if isinstance(y, list) and len({len(row) for row in y if isinstance(row, list | set)}) > 1:
-        raise ValueError("y holds sets of labels. Make it zeros and ones with MultiLabelBinarizer.")
-    labels = np.asarray(y)
+    try:
+        labels = np.asarray(y)
+    except ValueError:  # Its rows differ in length.
+        labels = np.fromiter(y, object)
+    if labels.dtype == object and any(map(pd.api.types.is_list_like, labels.flat)):
+        raise ValueError(
+            "y holds sets of labels. Make it zeros and ones with MultiLabelBinarizer or, if each "
+            "step has a label, use KronTimeSegmenter. Stack rows of numbers with np.stack(y)."
+        )
     # numpy turns a list that mixes text with numbers or NaN into text.
     if labels.dtype.kind == "T" or (labels.dtype.kind == "U" and isinstance(y, list | tuple)):
         return np.asarray(y, dtype=object)
@@ -66,7 +72,7 @@ def check_order(X: Any, **per_case: Any) -> None:
     """Refuse values that are indexed by the case ids of a frame X, but in another order."""
     if not isinstance(X, pd.DataFrame) or _is_positional(X.index):
         return
-    ids = X.index.unique(0) if isinstance(X.index, pd.MultiIndex) else X.index
+    ids: Any = case_ids(X)
     for name, values in per_case.items():
         index = values.index if isinstance(values, pd.Series | pd.DataFrame) else ids
         if is_table(X) and _is_positional(index):  # As in scikit-learn.

@@ -74,6 +74,10 @@ class Task(ABC):
     def decode(self, values: np.ndarray) -> Any:
         """Return the predictions in the form that y had."""
 
+    def indexed(self, predictions: Any, ids: Any) -> Any:
+        """Return what `decode` gave, on the ids of the cases if y was indexed by those."""
+        return predictions
+
     @abstractmethod
     def locate(self, target: Any) -> int | None:
         """Return the position of the output that a user calls `target`. None is the largest."""

@@ -1,15 +1,16 @@
 """One number or several for each case."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-import torch
+from sklearn.metrics import r2_score
 from torch import Tensor
 
+from ..data.panel import Panel
 from ..inputs.labels import check_weights
-from .columns import ColumnsTask, column_names, read_numbers
+from .columns import ColumnsTask, describe_columns, known_mean, read_numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +34,12 @@ class Regression(ColumnsTask):
             raise ValueError("the targets have no finite mean and deviation")
 
     @classmethod
-    def from_targets(cls, y: Any, n_cases: int, sample_weight: Any) -> Self:
-        values, weights = read_numbers(y, n_cases, "y"), check_weights(sample_weight, n_cases)
+    def from_targets(cls, y: Any, panel: Panel, sample_weight: Any) -> Self:
+        values, weights = read_numbers(y, len(panel), "y"), check_weights(sample_weight, len(panel))
         counted = values[weights > 0] if weights.any() else values
-        names, is_frame = column_names(y, values.shape[1]), isinstance(y, pd.DataFrame)
-        return cls(names, is_frame, np.asarray(y).ndim == 1, counted.mean(0), counted.std(0))
+        columns = describe_columns(y, panel, counted)
+        center, spread = np.nanmean(counted, 0), np.nanstd(counted, 0)
+        return cls(is_flat=np.asarray(y).ndim == 1, center=center, spread=spread, **columns)
 
     @property
     def n_strata(self) -> int:
@@ -49,6 +51,7 @@ class Regression(ColumnsTask):
 
     def stratify(self, targets: np.ndarray) -> np.ndarray:
         """Cut the targets' main direction into equally full bins, of four cases or more."""
+        targets = np.nan_to_num(targets)  # Zero is the mean, which adds nothing to a position.
         position = targets @ np.linalg.eigh(targets.T @ targets)[1][:, -1]
         n_bins = np.clip(len(targets) // 4, 1, self.n_strata)
         return np.searchsorted(np.quantile(position, np.arange(1, n_bins) / n_bins), position)
@@ -59,16 +62,33 @@ class Regression(ColumnsTask):
     def unlink(self, values: Tensor) -> Tensor:
         return values
 
-    def loss(self, outputs: Tensor, ideal: Tensor) -> Tensor:
-        return (outputs - ideal).square().mean(1)
+    def entry_loss(self, outputs: Tensor, ideal: Tensor) -> Tensor:
+        return (outputs - ideal).square()
 
     def metric(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """R², against the variance of the training targets."""
-        return 1 - self.loss(outputs, targets).mean()
+        return 1 - self.loss(outputs, targets).mean() / (~targets.isnan()).float().mean()
+
+    def score(self, predicted: np.ndarray, y: Any, sample_weight: Any, multioutput: Any) -> Any:
+        """Return scikit-learn's R², over the targets that are known."""
+        truth = self.read(y, len(predicted), "y")
+        unknown, mean = np.isnan(truth), known_mean(truth, check_weights(sample_weight, len(truth)))
+        # An exact prediction of a column's mean adds nothing to either sum of squares.
+        truth, predicted = (np.where(unknown, mean, values) for values in (truth, predicted))
+        r2 = partial(r2_score, truth, predicted, sample_weight=sample_weight)
+        if unknown.all(0).any() and str(multioutput) != "variance_weighted":
+            scores = np.ma.array(r2(multioutput="raw_values"), mask=unknown.all(0))
+            if str(multioutput) == "raw_values":
+                return scores.filled(np.nan)
+            return np.ma.average(
+                scores, weights=None if isinstance(multioutput, str) else multioutput
+            )
+        return r2(multioutput=multioutput)
 
     def restore(self, values: Tensor) -> Tensor:
         """Give float64 for a table, as scikit-learn requires, or if float32 would lose digits."""
-        exact = values.cpu().double() * torch.tensor(self.spread) + torch.tensor(self.center)
+        exact = values.cpu().double()
+        exact = exact * exact.new_tensor(self.spread) + exact.new_tensor(self.center)
         fits = (abs(self.center) < 100 * self.spread) & (self.spread > 1e-30) & (self.spread < 1e30)
         return exact.float() if self.is_flat and fits.all() else exact
 
@@ -79,7 +99,7 @@ class Regression(ColumnsTask):
         return outputs[:, position] * float(self.spread[position])
 
     def decode(self, values: np.ndarray) -> Any:
-        return values[:, 0] if self.is_flat else self.frame(values)
+        return values[:, 0] if self.is_flat else values
 
     def metadata(self) -> dict[str, Any]:
         return {"targets": self.names.tolist()}

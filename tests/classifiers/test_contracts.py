@@ -99,8 +99,9 @@ def test_every_parameter_is_checked_and_documented(cls):
         assert f"\n{name} : " in cls.__doc__
         entry = cls.__doc__.split(f"\n{name} : ")[1].split("\n")[0]
         assert entry.endswith((f"default={default!r}".replace("'", '"'), "optional"))
+        wrong = "-999" if name == "missing_values" else -1.5
         with pytest.raises(ValueError, match=f"{name} must be {RULES[name].wanted[:5]}"):
-            cls(**{name: -1.5}).fit(X, y[:, None].repeat(50, 1) if cls is KronTimeSegmenter else y)
+            cls(**{name: wrong}).fit(X, y[:, None].repeat(50, 1) if cls is KronTimeSegmenter else y)
 
 
 def test_parameters_that_conflict_name_each_other():

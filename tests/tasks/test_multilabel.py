@@ -27,9 +27,9 @@ def test_one_model_learns_every_label_and_keeps_their_names(cls, pretrained, epo
     clf = small(cls, pretrained=pretrained, max_epochs=epochs).fit(X, Y)
     clf.to_safetensors(tmp_path / "model")
     predicted = cls.from_safetensors(tmp_path / "model").predict(X_test)
-    assert predicted.dtypes.equals(Y.dtypes)
+    assert predicted.dtype == bool
     assert clf.classes_.tolist() == list(Y)
-    assert (predicted == (clf.predict_proba(X_test) > 0.5)).all(axis=None)
+    assert (predicted == (clf.predict_proba(X_test) > 0.5)).all()
     assert clf.score(X_test, Y_test.iloc[:, ::-1]) == accuracy_score(Y_test, predicted) > 0.85
 
 

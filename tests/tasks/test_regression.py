@@ -53,20 +53,19 @@ def test_predictions_take_the_form_of_y_and_columns_are_matched_by_name(cls, tmp
     assert model.fit(X, Y[["time"]].to_numpy()).predict(X_test).shape == (50, 1)
     assert_close(model.fit(X, np.full(100, 7)).predict(X_test), 7)
     predicted = model.fit(X, Y).predict(X_test)
-    assert list(predicted) == ["height", "time"]
     assert model.score(X_test, Y_test[["time", "height"]]) == pytest.approx(
         r2_score(Y_test, predicted)
     )
     assert r2_score(Y_test, predicted) > 0.9
     model.to_safetensors(tmp_path / "model")
     for copy in (cls.from_safetensors(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        pd.testing.assert_frame_equal(copy.predict(X_test), predicted)
+        np.testing.assert_array_equal(copy.predict(X_test), predicted)
 
 
 def test_attributions_add_up_in_the_targets_units():
     flat = np.median(X_test[:1, :, :59], 2, keepdims=True).repeat(59, 2)
     model = small(GTNRegressor).fit([*X[1:], flat[0]], Y * 100)
-    case, base = model.predict([X_test[0, :, :59], flat[0]])["time"]
+    case, base = model.predict([X_test[0, :, :59], flat[0]])[:, 1]
     assert model.attribute(X_test[:1, :, :59], "time").sum() == pytest.approx(case - base, abs=1e-3)
 
 
@@ -82,12 +81,14 @@ def test_onnx_gives_the_predictions(tmp_path):
     ("y", "message"),
     [
         (Y[1:], "100 cases but y has 99"),
-        (Y.mask(Y.iloc[7, 1] == Y), r"missing target \(NaN\) for case 7"),
+        (Y.drop(7).reindex(Y.index), r"missing target \(NaN\) for case 7"),
+        (np.ma.masked_equal(Y["time"], Y.iloc[7, 1]), r"missing target \(NaN\) for case 7"),
+        (Y.assign(time=np.nan), r"only missing values in columns \['time'\]"),
         (Y["time"].replace(Y.iloc[7, 1], np.inf), "infinite for case 7"),
         (Y["time"].astype(str), "string values.*classifier"),
         (np.ones((100, 2, 2)), r"\(cases, columns\)"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_bad_targets_say_what_is_wrong(cls, y, message):
     with pytest.raises(ValueError, match=message):
