@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from .numbers import as_numbers
+
 TIME_NAME = re.compile(
     r"(?!.*(?<![a-z])id$)(^|.*[^a-z])((date)?time(stamp|point|step)?|step|date|second|minute|hour"
     r"|tick|frame|day|cycle|t|m?s)s?($|[^a-z])",
@@ -29,6 +31,11 @@ class Stored:
     """An h5py, zarr or Dask array, of which numpy's indexing reads only what it selects."""
 
     def __init__(self, array: Any) -> None:
+        if np.isnan(array.shape).any():
+            raise ValueError(
+                f"X has a Dask array of unknown size, {array.shape}. Call its "
+                "compute_chunk_sizes() first."
+            )
         self.array, self.dtype = array, np.dtype(array.dtype)
         self.shape, self.ndim = tuple(array.shape), len(array.shape)
 
@@ -38,11 +45,11 @@ class Stored:
     def __getitem__(self, key: Any) -> np.ndarray:
         rows, *rest = key if isinstance(key, tuple) else (key,)
         if not isinstance(rows, np.ndarray):
-            return np.asarray(self.array[key])
+            return as_numbers(self.array[key], "X")
         wanted, order = np.unique(rows, return_inverse=True)  # h5py takes only rising rows.
         whole = wanted[-1] - wanted[0] + 1 == len(wanted)
         chosen = slice(int(wanted[0]), int(wanted[-1]) + 1) if whole else wanted
-        return np.asarray(self.array[(chosen, *rest)])[order]
+        return as_numbers(self.array[(chosen, *rest)], "X")[order]
 
 
 class OneChannel(Stored):
@@ -82,6 +89,8 @@ def convert(X: Any) -> Any:
 
 def convert_targets(y: Any) -> Any:
     """Return y as pandas or numpy holds it, if it is another kind of table or is sparse."""
+    if hasattr(y, "compute"):
+        return y.compute()
     if issparse(y):
         return y.toarray()
     return (
@@ -104,16 +113,25 @@ def convert_case(case: Any) -> Any:
 
 
 def _from_table(X: Any) -> Any:
-    table = nw.from_native(X, eager_only=True, pass_through=True)
+    table = nw.from_native(X, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(table, nw.Series) and table.dtype.is_nested():
+        return _column(table)
     if not isinstance(table, nw.DataFrame):
         return X
-    if any(dtype.is_nested() for dtype in table.schema.values()):
-        raise TypeError("A table's columns must hold single values. Pass a list of cases instead.")
-    frame = pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
+    frame = pd.DataFrame({name: _column(table[name]) for name in table.columns})
     for name, dtype in table.schema.items():
         if zone := getattr(dtype, "time_zone", None):
             frame[name] = frame[name].dt.tz_localize("UTC").dt.tz_convert(zone)
     return frame
+
+
+def _column(column: nw.Series[Any]) -> Any:
+    """Return a column's values. Lists become the cells of a nested frame."""
+    if isinstance(column.dtype, nw.Struct):
+        raise TypeError(f"The column {column.name!r} holds structs. Unnest it into its fields.")
+    if not column.dtype.is_nested():
+        return column.to_numpy()
+    return pd.Series(column.to_list(), dtype=object)
 
 
 def _in_our_order(array: Any, roles: tuple[str, ...]) -> Any:

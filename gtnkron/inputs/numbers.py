@@ -26,9 +26,11 @@ def as_numbers(values: Any, owner: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         values = values.float() if values.dtype == torch.bfloat16 else values
+    elif hasattr(values, "compute"):  # np.asarray would drop a Dask array's mask.
+        return as_numbers(values.compute(), owner)
     elif isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(np.float64), np.nan)
-    elif isinstance(values, list | tuple) and np.ma.MaskedArray in map(type, values):
+        values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
+    elif isinstance(values, list | tuple) and any(map(_may_have_mask, values)):
         values = [as_numbers(part, owner) for part in values]
     try:
         array = np.asarray(values)
@@ -41,6 +43,10 @@ def as_numbers(values: Any, owner: str) -> np.ndarray:
     if array.dtype.kind not in "fiub":
         raise ValueError(f"{owner} holds {array.dtype} values, not numbers. Convert it to float.")
     return array
+
+
+def _may_have_mask(values: Any) -> bool:
+    return isinstance(values, np.ma.MaskedArray) or hasattr(values, "compute")
 
 
 def as_missing(missing_values: Any) -> tuple[float, ...]:

@@ -1,7 +1,8 @@
 """Put the rows of frames on an even grid, as their time index says.
 
 Rows follow their times. Where the times lie on a grid, an absent row becomes NaN, and all cases
-must share the grid's rate. Times that are irregular only order the rows.
+must share the grid's rate. Times that are irregular only order the rows. Each case says whether
+it lies on a grid, and the training cases' majority settles it for all later ones.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.signal import detrend
 
 from ..data.panel import Clock
 
@@ -19,6 +21,7 @@ TOLERANCE = 0.05
 EVIDENCE = 8
 # A case may have at most this many steps for each of its rows.
 MAX_GROWTH = 10
+DAY = 86_400
 NATIVE = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex, pd.MultiIndex)
 
 
@@ -117,17 +120,26 @@ class _Intervals:
             self.gaps = np.diff(times.values[self.order])
             self.is_ambiguous = not backwards and self.gaps.min() == 0
         shortest = self.gaps.min()
-        self.is_even = self.gaps.max() < 1.45 * shortest
-        if self.unit is None or shortest == 0:
-            self.period = None
-        elif self.is_even:
-            self.period = float(self.gaps.mean())
-        else:
-            usual = self.gaps[self.gaps < 1.5 * np.quantile(self.gaps, 0.25)]
-            period, counts = self._fit(float(np.median(usual)))
-            # Breaks that recur like clockwork are packets or weekends, and not absent rows.
-            runs = np.diff(np.flatnonzero(counts > 1))
-            self.period = None if len(runs) >= 3 and runs.min() == runs.max() > 2 else period
+        self.is_even = self.gaps.max() < 1.51 * shortest
+        self.rounded = _fit_rounded(self.gaps) if shortest else None
+        self.period = self._own_period() if self.unit and shortest else None
+
+    def _own_period(self) -> float | None:
+        """Return the period, unless the rows are events, packets or days of a calendar."""
+        if self.rounded:
+            return self.rounded[0]
+        if self.is_even:
+            return None if _wanders(self.gaps) else float(self.gaps.mean())
+        usual = self.gaps[self.gaps < 1.5 * np.quantile(self.gaps, 0.25)]
+        period, counts = self._fit(float(np.median(usual)))
+        single = self.gaps[counts == 1]
+        share = len(single) / len(counts)
+        # Rows that are lost at random leave mostly single steps, and, if many are, longer holes.
+        is_sparse = share <= (0.5 if counts.max() > 2 else 0.6)
+        if period is None or is_sparse or (share > 0.9 and _wanders(single)):
+            return None
+        is_daily = self.unit == "s" and abs(period / DAY - 1) < TOLERANCE
+        return None if _has_packets(counts) or (is_daily and _skips_weekdays(counts)) else period
 
     def steps(self, clock: Clock | None, owner: str, source: str) -> np.ndarray | None:
         if self.is_ambiguous:
@@ -155,11 +167,17 @@ class _Intervals:
 
         if self.is_even and agrees(self.period):
             return None
+        # Rounded times also fit a finer grid with absent rows. The nearer period decides.
+        if self.rounded and agrees(self.period):
+            own, counts = self.rounded
+            if abs(own - clock.period) < abs(self.gaps.min() - clock.period):
+                return counts if counts.max() > 1 else None
         period, counts = self._fit(clock.period)
         if agrees(period) and (counts.min() == 1 or len(counts) < EVIDENCE):
             return counts if counts.max() > 1 else None
         own = self.period or float(np.median(self.gaps) or self.gaps.mean())
-        if len(self.gaps) < 3 or not own or agrees(own, TOLERANCE if self.period else 0.4):
+        is_near = agrees(own, TOLERANCE if self.period else 0.4) or agrees(self.gaps.mean())
+        if len(self.gaps) < 3 or not own or is_near:
             return None
         raise ValueError(
             f"{owner} has {Clock(clock.unit, own)}, but {source} {clock}. Resample it to that "
@@ -178,6 +196,54 @@ class _Intervals:
             period = float(self.gaps[near].sum() / counts[near].sum()) or period
         on_grid = np.mean(abs(exact - exact.round().clip(min=1))[near] < 0.35) >= 0.85
         return period if on_grid else None, counts
+
+
+def _fit_rounded(gaps: np.ndarray) -> tuple[float, np.ndarray] | None:
+    """Return the period and the steps in each interval, if these are an even clock's, rounded.
+
+    Then the intervals have two sizes, and the rarer one is spread evenly.
+    """
+    is_long = gaps > 1.05 * gaps.min()
+    if not is_long.any() or (longer := gaps[is_long].min()) > 2.05 * gaps.min():
+        return None
+    is_usual = gaps < 1.05 * longer
+    is_long = is_long[is_usual]
+    runs = np.diff(np.flatnonzero(is_long if is_long.mean() < 0.5 else ~is_long))
+    if len(runs) < 3 or is_usual.mean() < 0.85:
+        return None
+    # The times stay within a digit of a line, unless absent rows have shifted them. In that case
+    # the rarer interval still recurs every n or n + 1 rows, in most places.
+    is_straight = np.ptp(detrend(np.append(0, is_long).cumsum())) < 1.25
+    tally = np.bincount(runs, minlength=4)[2:]
+    if not is_straight and (tally[:-1] + tally[1:]).max() < 0.75 * len(runs) + 2:
+        return None
+    period = float(gaps[is_usual].mean())
+    return period, np.where(is_usual, 1, (gaps / period).round()).astype(int)
+
+
+def _wanders(gaps: np.ndarray) -> bool:
+    """Whether the errors of single steps add up, as between heartbeats.
+
+    On a clock, a late time shortens the next interval, which gives them a correlation of -0.5.
+    """
+    errors, low, high = gaps - gaps.mean(), gaps.min(), gaps.max()
+    if len(gaps) < 3 or np.median(abs(errors)) < 0.005 * gaps.mean():
+        return False
+    is_rounded = high < 1.3 * low and (np.minimum(gaps - low, high - gaps) < 1e-3 * low).all()
+    return not is_rounded and errors[1:] @ errors[:-1] > -0.25 * (errors @ errors)
+
+
+def _has_packets(counts: np.ndarray) -> bool:
+    """Whether most breaks come after the same number of rows."""
+    runs = np.diff(np.flatnonzero(counts > 1))
+    return len(runs) >= 3 and np.bincount(runs, minlength=4)[3:].max() > 0.7 * len(runs)
+
+
+def _skips_weekdays(counts: np.ndarray) -> bool:
+    """Whether daily rows pass at least twice over days of the week that they never have."""
+    days = np.append(0, counts.cumsum())
+    unseen = np.setdiff1d(np.arange(7), days % 7)
+    return ((days[-1] - unseen) // 7 + 1).sum() >= 2
 
 
 def _common_clock(cases: list[_Intervals]) -> Clock | None:

@@ -9,11 +9,12 @@ import pytest
 import torch
 import xarray as xr
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gtnkron import GTNClassifier
 from gtnkron.inputs.arrays import as_panel
+from gtnkron.inputs.schema import read_first, read_like
 from tests.helpers import NAMES, assert_close, frames, multiindex, nan_padded, ragged, small, waves
 
 X, y = waves()
@@ -228,3 +229,112 @@ def test_one_channel_of_an_xarray_follows_its_times_and_channels_must_start_toge
     (case,) = timed(X[:1])
     with pytest.raises(ValueError, match="start at different times"):
         as_panel(pd.DataFrame([{"x": case["x"].iloc[5:], "y": case["y"].iloc[:-5]}]))
+
+
+def on(indexes):
+    """Return cases with these indexes, and their values."""
+    cases = [np.sin(np.arange(len(index)) + i)[None] for i, index in enumerate(indexes)]
+    return [pd.DataFrame(c.T, index) for c, index in zip(cases, indexes, strict=True)], cases
+
+
+def assert_rows_are_steps(indexes, container):
+    """At fit, and later for each case alone."""
+    held, cases = on(indexes)
+    schema, panel = read_first(CONTAINERS[container](held))
+    for i, case in enumerate(cases):
+        np.testing.assert_array_equal(panel.case(i), case)
+        np.testing.assert_array_equal(read_like(schema, held[i : i + 1], "it").case(0), case)
+    return schema
+
+
+@pytest.mark.parametrize("hertz", [60, 70, 80, 90, 40, 12.8, 96])
+@settings(max_examples=6)
+@given(
+    st.integers(0, 999), st.sampled_from([np.round, np.floor]), st.sampled_from(list(CONTAINERS))
+)
+def test_times_with_too_few_digits_add_no_step(hertz, seed, rounding, container):
+    rng = np.random.default_rng(seed)
+    ticks = [rounding(100 * (start + np.arange(128) / hertz)) for start in (0, *rng.random(3))]
+    indexes = [pd.to_datetime(t, unit="ms") if seed % 2 else pd.Index(t / 100) for t in ticks]
+    period = assert_rows_are_steps(indexes, container).clock[1]
+    assert period == pytest.approx((0.1 if seed % 2 else 1) / hertz, rel=0.02)
+
+
+@pytest.mark.parametrize("hertz", [60, 30, 12.8])
+def test_rounded_times_still_show_absent_rows_and_other_rates(hertz):
+    (frame,), (case,) = on([(np.arange(200) / hertz).round(2)])
+    kept = ~np.isin(np.arange(200), [30, 90, 91, 92])
+    schema, panel = read_first([frame[kept]])
+    np.testing.assert_array_equal(panel.case(0), np.where(kept, case, np.nan))
+    with pytest.raises(ValueError, match="Resample"):
+        read_like(schema, [frame.iloc[::2]], "it")
+
+
+def trading_days(rng, n, week="Mon Tue Wed Thu Fri"):
+    days = pd.bdate_range("2020", periods=300, freq="C", weekmask=week)[rng.integers(99) :]
+    return days[rng.random(len(days)) > 0.04][:n]
+
+
+def beats(rng, n):
+    breath = 0.02 * np.sin(np.arange(n) * rng.uniform(0.5, 1.5))
+    return pd.Index((rng.uniform(0.5, 1.2) + breath + rng.normal(0, 0.03, n)).cumsum().round(3))
+
+
+EVENTS = {
+    "trading days": trading_days,
+    "another weekend": lambda rng, n: trading_days(rng, n, "Sun Mon Tue Wed Thu"),
+    "in a time zone": lambda rng, n: trading_days(rng, n).tz_localize("America/New_York"),
+    "trading hours": lambda rng, n: (
+        trading_days(rng, n).repeat(7) + pd.to_timedelta(np.tile(np.arange(9, 16), n), "h")
+    ),
+    "beats": beats,
+    "visits": lambda rng, n: pd.to_datetime(rng.integers(1, 4, n).cumsum(), unit="D"),
+    "day numbers": lambda rng, n: pd.Index(rng.integers(2, 4, n).cumsum(), name="day"),
+}
+
+
+@pytest.mark.parametrize("kind", EVENTS)
+@pytest.mark.parametrize(("n_rows", "container"), [(15, "multiindex"), (60, "list")])
+def test_calendars_and_events_have_a_step_for_each_row(kind, n_rows, container):
+    rng = np.random.default_rng(0)
+    assert_rows_are_steps([EVENTS[kind](rng, n_rows) for _ in range(20)], container)
+
+
+def test_days_absent_from_a_daily_series_are_missing():
+    (frame,), (case,) = on([pd.date_range("2024-01-01", periods=40)])
+    kept = ~np.isin(np.arange(40), [5, 6, 17])  # The first two are a weekend.
+    np.testing.assert_array_equal(values([frame[kept]])[0], np.where(kept, case, np.nan))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+@pytest.mark.parametrize("hold", [lambda a: a, list, lambda a: a[:, 0], lambda a: list(a[:, 0])])
+def test_the_mask_of_a_dask_array_is_kept(hold, dtype):
+    data = (100 * X[:4]).astype(dtype)
+    lazy = dask.array.ma.masked_greater(dask.array.from_array(data, chunks=25), 80)
+    panel, expected = as_panel(hold(lazy)), as_panel(hold(np.where(data > 80, np.nan, data)))
+    np.testing.assert_array_equal(panel.read(panel.rows), expected.read(panel.rows))
+
+
+def test_polars_list_columns_are_channels():
+    cases = ragged(4)[0]
+    table = pl.DataFrame({name: [c[i].tolist() for c in cases] for i, name in enumerate(NAMES)})
+    assert as_panel(table).channel_names == tuple(NAMES)
+    for i, case in enumerate(cases):
+        np.testing.assert_array_equal(values(table)[i], case)
+        np.testing.assert_array_equal(values(table["y"])[i], case[1:2])
+    np.testing.assert_array_equal(values(pl.DataFrame({"x": X[:, 0]})), X[:, :1])
+    np.testing.assert_array_equal(values(pl.Series([[1, None, 3]])), [[[1, np.nan, 3]]])
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        GTNClassifier().fit(X[:2], pl.Series([["a"], ["a", "b"]]))
+
+
+def test_unknown_sizes_and_whole_files_name_the_cure(tmp_path):
+    lazy = dask.array.from_array(X)
+    for held in (lazy[lazy[:, 0, 0] > 0], [lazy[0][:, lazy[0, 0] > 0]]):
+        with pytest.raises(ValueError, match="compute_chunk_sizes"):
+            GTNClassifier().fit(held, y)
+    with h5py.File(tmp_path / "X.h5", "w") as file:
+        for group in (file, zarr.group()):
+            group["signals"] = X
+            with pytest.raises(TypeError, match=r"keys \['signals'\].*X\[key\]"):
+                GTNClassifier().fit(group, y)
