@@ -1,3 +1,4 @@
+import signal
 from functools import cache
 
 import pytest
@@ -10,6 +11,14 @@ from tests.helpers import small, waves
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c():
+    """A shell's background jobs ignore SIGINT, and then Python sets no handler for it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture(scope="session", params=[GTNClassifier, KronTimeClassifier], ids=["gtn", "kron"])

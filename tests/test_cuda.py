@@ -159,6 +159,7 @@ def test_a_model_moves_between_devices_and_files(cls, tmp_path):
     clf.to_safetensors(tmp_path / "model")
     for device in ("cpu", "cuda"):
         opened = cls.from_safetensors(tmp_path / "model", device)
+        assert opened.nets_[0].module_.head.weight.device.type == device
         assert_close(opened.predict_proba(X), expected)
     assert clf.set_params(device="cpu").fit(X, y).score(X, y) > 0.8
 
@@ -203,3 +204,20 @@ def test_the_other_estimators_agree_with_the_cpu():
         on_gpu = method(X[:1])[0]
         method.__self__.set_params(device="cpu")
         assert_close(on_gpu, method(X[:1])[0], 1e-2)
+
+
+def test_the_segmenters_replayed_steps_have_the_loss_of_plain_ones():
+    steps = [np.arange(case.shape[1]) // 10 % 2 for case in X]
+    segmenter = KronTimeSegmenter(max_epochs=4, batch_size=2, device="cuda", random_state=0)
+    replayed = losses(segmenter.fit(X, steps))
+    assert_close(replayed, losses(segmenter.set_params(callbacks=[Callback()]).fit(X, steps)), 5e-3)
+
+
+def test_the_callers_default_device_and_tf32_change_nothing():
+    expected = SeriesEncoder(device="cuda").fit_transform(X)
+    torch.set_float32_matmul_precision("high")
+    try:
+        with torch.device("cuda"):
+            assert_close(SeriesEncoder(device="cuda").fit_transform(X), expected)
+    finally:
+        torch.set_float32_matmul_precision("highest")

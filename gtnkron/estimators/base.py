@@ -150,7 +150,7 @@ class NeuralEstimator(SeriesEstimator):
 
     @property
     def nets_(self) -> list[Net]:
-        self.check_is_fitted()
+        self._placed_model()
         return self._record.nets
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:

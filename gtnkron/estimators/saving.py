@@ -12,7 +12,7 @@ from ..inputs.numbers import as_missing
 from ..saving import files, migrations
 from ..saving.files import StrPath
 from ..saving.format import Plain
-from ..training.devices import is_present, resolve_device
+from ..training.devices import CPU, is_present, ordinary_torch, resolve_device
 
 
 class SavingMixin:
@@ -68,10 +68,11 @@ class SavingMixin:
             saved = files.read(path)
             if (kind := saved.settings["estimator"]) != cls._saved_as:
                 raise ValueError(f"it holds a {kind}. Use that class's from_safetensors")
-            saved = migrations.upgrade(saved)
-            check_params(saved.settings["params"])
-            estimator = cls(**saved.settings["params"], device=device)
-            estimator._restore(saved)
+            with ordinary_torch(CPU):
+                saved = migrations.upgrade(saved)
+                check_params(saved.settings["params"])
+                estimator = cls(**saved.settings["params"], device=device)
+                estimator._restore(saved)
         except ValueError as error:
             raise ValueError(f"{failure}: {str(error)[:300]}.") from error
         except (LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
@@ -97,4 +98,5 @@ class SavingMixin:
                 stacklevel=2,
             )
             self.device = "cpu"
-        self._restore(migrations.upgrade(saved))
+        with ordinary_torch(CPU):
+            self._restore(migrations.upgrade(saved))

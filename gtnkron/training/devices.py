@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from threading import RLock
+from threading import Lock, RLock
+from typing import Any
 
 import numpy as np
 import torch
 
+CPU = torch.device("cpu")
 # While a CUDA graph is recorded, a random number drawn in any other thread is an error.
 _GPU_TURN = RLock()
 
@@ -14,7 +16,7 @@ _GPU_TURN = RLock()
 def resolve_device(name: str | torch.device) -> torch.device:
     """Return the device called `name`, or raise if this machine does not have it."""
     if name == "auto":
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        return torch.accelerator.current_accelerator(check_available=True) or CPU
     try:
         device = torch.device(name)
     except RuntimeError as error:
@@ -39,29 +41,64 @@ def is_present(device: torch.device) -> bool:
 
 @contextmanager
 def inference(device: torch.device) -> Iterator[None]:
-    """Have no gradients and no mixed precision, whatever the caller has set."""
-    with torch.inference_mode(), _no_autocast(device):
-        yield
-
-
-@contextmanager
-def _no_autocast(device: torch.device) -> Iterator[None]:
-    with ExitStack() as stack:
-        for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
-            stack.enter_context(torch.autocast(kind, enabled=False))
+    """Have no gradients and plain float32, whatever the caller has set."""
+    with ordinary_torch(device), torch.inference_mode():
         yield
 
 
 @contextmanager
 def ordinary_torch(device: torch.device) -> Iterator[None]:
-    """Have gradients and plain float32, whatever the caller has set."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), _no_autocast(device):
-            yield
-    finally:
-        torch.set_default_dtype(dtype)
+    """Have gradients, plain float32 and new tensors on the CPU, whatever the caller has set."""
+    with _FLOAT32, torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        # A default device is a function mode. Ours would slow every call, so it only undoes one.
+        if torch.overrides.has_torch_function((torch.empty(0, device="cpu"),)):
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
+class _Float32:
+    """Make float32 the default, with all its digits in products: no TF32 and no bfloat16.
+
+    These settings are shared by all threads, so the last one to leave restores them.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.n_inside, self.undo = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.n_inside:
+                self._set()
+            self.n_inside += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self.lock:
+            self.n_inside -= 1
+            if not self.n_inside:
+                self.undo.close()
+
+    def _set(self) -> None:
+        self.undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        # PyTorch 2.9 added a switch for each backend. If those are used, the old getter raises.
+        backends: Any = torch.backends
+        has_own = hasattr(backends, "fp32_precision")
+        switches = (backends.cuda.matmul, backends.mkldnn.matmul) if has_own else ()
+        own = [(switch, switch.fp32_precision) for switch in switches]
+        try:
+            precision = torch.get_float32_matmul_precision()
+        except RuntimeError:
+            precision = "highest"
+        if precision != "highest" or any(value in ("tf32", "bf16") for _, value in own):
+            for switch, value in own:
+                self.undo.callback(setattr, switch, "fp32_precision", value)
+            self.undo.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+
+
+_FLOAT32 = _Float32()
 
 
 @contextmanager

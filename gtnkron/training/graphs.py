@@ -92,7 +92,10 @@ def _padded(batch: Batch, width: int) -> Batch:
 
     x, lengths = batch.x, batch.lengths
     lengths = step_counts(x, None).flatten().long() if lengths is None else lengths
-    return batch.with_steps(pad)._replace(x=pad(x), lengths=lengths)
+    padded = batch.with_steps(pad)
+    # Where each step has a weight, the loss is a mean over steps, which the padding would dilute.
+    weights = padded.weights * (padded.weights.numel() / batch.weights.numel())
+    return padded._replace(x=pad(x), lengths=lengths, weights=weights)
 
 
 @contextmanager

@@ -5,16 +5,21 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from copy import copy
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
-from skorch.utils import TeeGenerator
+from skorch.callbacks.scoring import ScoringBase
+from skorch.utils import TeeGenerator, is_dataset
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .augmenting import Batch
 from .batches import Inputs
+from .devices import ordinary_torch
 from .graphs import Replayer
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -45,6 +50,7 @@ class Net(NeuralNet):
         half = self.precision == "fp16"
         self.grad_scaler = torch.amp.GradScaler(device.type, init_scale=1024, enabled=half)
         with ExitStack() as stack:
+            stack.enter_context(ordinary_torch(device))
             stack.callback(self.module_.eval)
             if self.replay:
                 parts = (self.optimizer_, self.module_.backbone, X.X.lengths, device)
@@ -60,6 +66,14 @@ class Net(NeuralNet):
                     raise
             self.notify("on_train_end", X=X, y=y)
         return self
+
+    def forward(self, X: Any, *args: Any, **kwargs: Any) -> Tensor:
+        with ordinary_torch(torch.device(self.device)):
+            return super().forward(X, *args, **kwargs)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        with ordinary_torch(torch.device(self.device)):
+            return super().predict_proba(X)
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         try:
@@ -174,7 +188,28 @@ class ClassifierNet(Net, NeuralNetClassifier):
 
 
 class RegressorNet(Net, NeuralNetRegressor):
-    """Its targets are standardised."""
+    """It takes, predicts and scores targets in their own units, and trains on standardised ones."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return _in_units(self.criterion.task, np.asarray, super().predict_proba(X))
+
+    def get_dataset(self, X: Any, y: Any = None) -> Any:
+        is_raw = y is not None and not is_dataset(X)
+        return super().get_dataset(X, self.criterion.task.encode(y, len(y), "y") if is_raw else y)
+
+    def initialize_callbacks(self) -> Self:
+        super().initialize_callbacks()
+        for i, (name, callback) in enumerate(self.callbacks_):
+            if isinstance(callback, ScoringBase):
+                scoring = copy(callback)  # The original is initialised again by `set_params`.
+                extract = callback.target_extractor
+                scoring.target_extractor = partial(_in_units, self.criterion.task, extract)
+                self.callbacks_[i] = name, scoring
+        return self
+
+
+def _in_units(task: Any, extract: Callable[[Any], Any], standardised: Any) -> Any:
+    return extract(task.restore(torch.as_tensor(standardised, device="cpu")).numpy())
 
 
 @contextmanager

@@ -1,10 +1,17 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
-from gtnkron import GTNClassifier
+from gtnkron import GTNClassifier, GTNRegressor, KronTimeSegmenter, SeriesEncoder
 from gtnkron.data import memory
+from gtnkron.tasks import Segmentation
+from gtnkron.training import graphs
+from gtnkron.training.augmenting import Batch
+from gtnkron.training.devices import CPU, inference
+from gtnkron.training.feeding import Criterion
 from tests.helpers import assert_close, ragged, small
 
 X, y = ragged()
@@ -50,3 +57,56 @@ def test_a_containers_memory_limit_counts(own, folder, files, tmp_path, monkeypa
     assert memory.free_memory(torch.device("cpu")) == 6000
     with pytest.raises(MemoryError, match="d_model"):
         GTNClassifier(d_model=4096, pretrained=False).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (small(GTNRegressor, max_epochs=1, pretrained=True), y[:8]),
+        (
+            KronTimeSegmenter(d_model=8, max_epochs=1, random_state=0),
+            [np.arange(case.shape[1]) // 20 for case in X[:8]],
+        ),
+        (SeriesEncoder(), None),
+    ],
+    ids=["regressor", "segmenter", "encoder"],
+)
+def test_the_callers_default_device_changes_nothing(model, labels, tmp_path):
+    def results():
+        model.fit(X[:8], labels).to_safetensors(tmp_path / "model")
+        copies = [pickle.loads(pickle.dumps(model)), model.from_safetensors(tmp_path / "model")]
+        names = ("transform", "predict_proba", "predict", "novelty")
+        owners = copies + getattr(model, "nets_", [])
+        return [getattr(o, name)(X[:1]) for o in owners for name in names if hasattr(o, name)]
+
+    with torch.device("meta"):  # Like "cuda", it takes every new tensor that names no device.
+        inside = results()
+    np.testing.assert_equal(inside, results())
+
+
+@pytest.mark.parametrize("switch", ["global", "backend"])
+def test_the_callers_tf32_is_off_until_the_last_user_has_left(switch):
+    matmul = torch.backends.cuda.matmul
+    if switch == "backend" and not hasattr(torch.backends, "fp32_precision"):
+        pytest.skip("needs PyTorch 2.9")
+    name, on = ("allow_tf32", True) if switch == "global" else ("fp32_precision", "tf32")
+    first, second = inference(CPU), inference(CPU)
+    try:
+        setattr(matmul, name, on)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(first.__enter__).result()
+            with second:
+                other.submit(first.__exit__, None, None, None).result()
+                assert not matmul.allow_tf32
+        assert getattr(matmul, name) == on
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_padding_a_batch_for_a_graph_keeps_the_loss_of_its_steps():
+    outputs = torch.randn(2, 3, 16, generator=torch.Generator().manual_seed(0))
+    targets = torch.arange(18).reshape(2, 1, 9) % 3
+    batch = graphs._padded(Batch(outputs[..., :9], None, targets, torch.ones(2, 1, 9)), 16)
+    task = Segmentation(np.arange(3), stride=1, hop=8)
+    loss = Criterion(task, torch.zeros(3, 1), 0.0, 0.0)(outputs, batch.targets, batch.weights)
+    assert_close(loss, torch.nn.functional.cross_entropy(outputs[..., :9], targets[:, 0]))

@@ -10,7 +10,7 @@ import torch
 from skorch import callbacks
 from torch.optim.lr_scheduler import StepLR
 
-from gtnkron import GTNClassifier
+from gtnkron import GTNClassifier, GTNRegressor
 from gtnkron.training.optimizers import OPTIMIZERS
 from tests.helpers import assert_close, ragged, small, waves
 
@@ -196,3 +196,19 @@ def test_the_callers_autocast_changes_nothing(cls, fitted):
     expected = fitted.predict_proba(X), fitted.embed_steps(X)[0].values, fitted.novelty(X)
     for actual, wanted in zip(results, expected, strict=True):
         assert_close(actual, wanted, 0)
+
+
+@pytest.mark.parametrize("caching", [True, False])
+def test_a_regressors_net_and_its_scores_are_in_the_targets_units(caching):
+    scorings = [
+        kind("neg_mean_absolute_error", name=kind.__name__, use_caching=caching)
+        for kind in (callbacks.EpochScoring, callbacks.BatchScoring)
+    ]
+    target, reg = 5000 + 300.0 * y, small(GTNRegressor, max_epochs=2, callbacks=scorings)
+    (net,) = reg.fit(X, target, X_val=X, y_val=target).nets_
+    outputs = net.forward(X)[:, 0].numpy()
+    assert_close(net.predict(X)[:, 0], 5150 + 150 * outputs, 1e-2)
+    error = np.abs(5150 + 150 * outputs - target).mean()
+    for name in ("EpochScoring", "BatchScoring"):
+        assert reg.history_[-1][name] == pytest.approx(-error, rel=1e-3)
+    assert net.partial_fit(X, target, epochs=10).score(X, target) > 0.8
