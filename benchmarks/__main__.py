@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import accuracy, faults, models, report, speed, tasks
+from . import accuracy, faults, models, report, segmenting, speed, tasks
 
 HERE = Path(__file__).parent
 
@@ -26,12 +26,13 @@ command.add_argument("--seeds", nargs="+", type=int, help="run only these")
 command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
 command.set_defaults(main=accuracy.main)
 
-for name, module in (("tasks", tasks), ("faults", faults)):
+for name, module in (("tasks", tasks), ("faults", faults), ("segmenting", segmenting)):
     command = commands.add_parser(name, parents=[running], help=module.__doc__)
     command.add_argument("--datasets", nargs="+", help="run only these")
     command.add_argument("--seeds", nargs="+", type=int, help="run only these")
     command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
     command.set_defaults(main=module.main)
+command.add_argument("--models", nargs="+", choices=segmenting.OURS | segmenting.PEERS)
 
 command = commands.add_parser("speed", parents=[running], help=speed.__doc__)
 command.add_argument("measurements", nargs="+", choices=["all", *speed.MEASUREMENTS])

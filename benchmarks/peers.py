@@ -1,16 +1,17 @@
 """Other people's classifiers, run from their own packages on zero-padded 3D arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from torch import Tensor, nn
 
-from .task_data import HOP, WINDOW, centre_windows, windows
+from .task_data import WINDOW, centre_windows, windows
 
 
 def minirocket(random_state: int) -> Any:
@@ -41,23 +42,59 @@ def _trends(X: np.ndarray) -> np.ndarray:
     return np.hstack([X.mean(2), X @ np.linspace(-1, 1, X.shape[2])])
 
 
-class WindowedMiniRocket:
-    """Labels overlapping windows, and gives each step the label of the nearest window's centre."""
+def trees_on_statistics(random_state: int) -> Any:
+    trees = ExtraTreesClassifier(300, random_state=random_state, n_jobs=torch.get_num_threads())
+    return make_pipeline(FunctionTransformer(_statistics), trees)
 
-    def __init__(self, random_state: int) -> None:
-        self.model = minirocket(random_state)
 
-    def fit(self, X: list[np.ndarray], y: list[np.ndarray]) -> "WindowedMiniRocket":
-        self.model.fit(*centre_windows(X, y))
+def _statistics(X: np.ndarray) -> np.ndarray:
+    """The usual features of activity recognition: levels, spreads, spectra and correlations."""
+    centred, quarters = X - X.mean(2, keepdims=True), X.reshape(*X.shape[:2], 4, -1)
+    scores = centred / (centred.std(2, keepdims=True) + 1e-9)
+    power = abs(np.fft.rfft(centred)) ** 2
+    features = [
+        quarters.mean(3),
+        quarters.std(3),
+        np.moveaxis(np.quantile(X, [0, 0.1, 0.25, 0.5, 0.75, 0.9, 1], 2), 0, 2),
+        np.stack([X.mean(2), X.std(2), abs(np.diff(X)).mean(2), (scores**3).mean(2)], 2),
+        np.log(np.add.reduceat(power, [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48], 2) + 1e-9),
+        scores @ scores.swapaxes(1, 2),
+    ]
+    return np.concatenate(features, 2).reshape(len(X), -1)
+
+
+class OnWindows:
+    """Labels steps with a classifier of windows, which learns the label at a window's centre."""
+
+    EVERY = 16
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+    def fit(self, X: list[np.ndarray], y: list[np.ndarray]) -> "OnWindows":
+        self.data, self.classifier = (X, y), self.make().fit(*centre_windows(X, y))
         return self
 
     def predict(self, X: list[np.ndarray]) -> list[np.ndarray]:
+        """Give each step the label of the nearest centre, among windows `EVERY` steps apart."""
         predicted = []
         for x in X:
-            labels = self.model.predict(windows(x, WINDOW, HOP).copy())
-            nearest = ((np.arange(x.shape[1]) - WINDOW / 2) / HOP).round().astype(int)
+            padded = np.pad(x, ((0, 0), (0, max(0, WINDOW - x.shape[1]))), "reflect")
+            labels = self.classifier.predict(windows(padded, WINDOW, self.EVERY).copy())
+            nearest = ((np.arange(x.shape[1]) - WINDOW / 2) / self.EVERY).round().astype(int)
             predicted.append(labels[nearest.clip(0, len(labels) - 1)])
         return predicted
+
+    def live(self, X: list[np.ndarray], delay: int, every: int) -> list[np.ndarray]:
+        """Label one step in `every`, from a window that ends at most `delay` steps after it.
+
+        If that puts the step past the centre, a classifier is trained for that position.
+        """
+        at, classifier = max(WINDOW // 2, WINDOW - 1 - delay), self.classifier
+        if at > WINDOW // 2:
+            classifier = self.make().fit(*centre_windows(*self.data, at=at))
+        padded = (np.pad(x, ((0, 0), (at, WINDOW - 1 - at)), "reflect") for x in X)
+        return [classifier.predict(windows(x, WINDOW, every).copy()) for x in padded]
 
 
 class MiniRocketPerLabel:

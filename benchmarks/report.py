@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from . import models, published, store, tables
+from . import models, published, segmenting, store, tables
 from .datasets import LONG, SHORT, UCR
 
 # A page marks the place of a table with two comments.
@@ -31,6 +31,8 @@ def main(args: Namespace) -> None:
         figures["krontime-figure3"] = decompositions(runs)
     if len(tasks):
         found |= dict(tables.task_tables(tasks))
+    if len(segmented := store.read(args.results / "segmenting.jsonl")):
+        found |= dict(segmenting.tables(segmented))
     if len(faults):
         found["faults"] = tables.fault_table(faults)
     if len(cuda_runs):

@@ -14,7 +14,6 @@ Tables = Iterator[tuple[str, pd.DataFrame]]
 ROCKETS = ["MiniRocket", "MultiRocket-Hydra"]
 OURS_ON_UCR = ("GTN", "KronTime", "no training")
 TASK_TABLES = {
-    "segmentation": ["HAPT"],
     "multilabel": ["HAPT stretches"],
     "windows": ["HAPT windows", "HAPT dense windows"],
     "regression": ["C-MAPSS", "Covid3Month", "CardanoSentiment", "Tecator"],

@@ -28,14 +28,33 @@ def hapt(folder: Path, split: str) -> Part:
     return X, [np.where(labels > 0, labels, np.nan) for labels in y]
 
 
+def myo(folder: Path, split: str) -> Part:
+    """Two people's rounds of seven gestures, always in one order, rejoined from their windows."""
+    X, y = [], []
+    for person in ("MyoFemale0", "MyoMale0"):
+        with np.load(folder / "field" / f"{person}.npz") as file:
+            cut, labels = file[f"X_{split}"], file[f"y_{split}"]
+        hop = next(k for k in range(1, cut.shape[2]) if (cut[0, :, k:] == cut[1, :, :-k]).all())
+        # A window that does not overlap the one before it starts a bout.
+        starts = np.flatnonzero((cut[:-1, :, hop:] != cut[1:, :, :-hop]).any((1, 2))) + 1
+        bouts = [np.hstack([own[0], *own[1:, :, -hop:]]) for own in np.split(cut, starts)]
+        gestures = labels[np.append(0, starts)].astype(float)
+        for own in np.split(np.arange(len(bouts)), np.flatnonzero(np.diff(gestures) < 0) + 1):
+            X.append(np.hstack([bouts[i] for i in own]).astype(np.float32))
+            y.append(gestures[own].repeat([bouts[i].shape[1] for i in own]))
+    return X, y
+
+
 def windows(x: np.ndarray, size: int, hop: int) -> np.ndarray:
     return sliding_window_view(x, size, -1)[..., ::hop, :].swapaxes(0, -2)
 
 
-def centre_windows(X: list[np.ndarray], y: list[np.ndarray], hop: int = HOP) -> Part:
-    """Cut recordings into windows, and keep those with a label at their centre."""
+def centre_windows(
+    X: list[np.ndarray], y: list[np.ndarray], hop: int = HOP, at: int = WINDOW // 2
+) -> Part:
+    """Cut recordings into windows, and keep those with a label at step `at`."""
     cases = np.concatenate([windows(x, WINDOW, hop) for x in X])
-    labels = np.concatenate([windows(row, WINDOW, hop)[:, WINDOW // 2] for row in y])
+    labels = np.concatenate([windows(row, WINDOW, hop)[:, at] for row in y])
     return cases[~np.isnan(labels)], labels[~np.isnan(labels)].astype(int)
 
 
@@ -77,7 +96,6 @@ def tecator(folder: Path, split: str) -> Part:
 
 
 LOADERS: dict[str, Callable[[Path, str], Part]] = {
-    "HAPT": hapt,
     "HAPT windows": hapt_windows,
     "HAPT dense windows": hapt_dense_windows,
     "HAPT stretches": hapt_stretches,

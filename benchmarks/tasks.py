@@ -1,9 +1,8 @@
-"""Segmentation, regression, several labels and large data, each beside its peer."""
+"""Regression, several labels and large data, each beside its peer."""
 
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,22 +23,18 @@ class Run(NamedTuple):
 
 
 OURS: dict[str, Callable[..., Any]] = {
-    "KronTimeSegmenter": gtnkron.KronTimeSegmenter,
-    "KronTimeSegmenter, no attention": partial(gtnkron.KronTimeSegmenter, n_layers=0),
     "GTNClassifier": gtnkron.GTNClassifier,
     "GTNRegressor": gtnkron.GTNRegressor,
     "KronTimeRegressor": gtnkron.KronTimeRegressor,
 }
 PEERS: dict[str, Callable[..., Any]] = {
     "MiniRocket": peers.minirocket,
-    "MiniRocket on windows": peers.WindowedMiniRocket,
     "MiniRocket for each label": peers.MiniRocketPerLabel,
     "MiniRocket regressor": peers.minirocket_regressor,
     "extra trees on mean and slope": peers.trees_on_trends,
 }
 REGRESSORS = ["GTNRegressor", "KronTimeRegressor", "MiniRocket regressor"]
 MODELS = {
-    "HAPT": ["KronTimeSegmenter", "KronTimeSegmenter, no attention", "MiniRocket on windows"],
     "HAPT stretches": ["GTNClassifier", "MiniRocket for each label"],
     "HAPT windows": ["GTNClassifier", "MiniRocket"],
     # MiniRocket's features of these 72,000 windows would take 3 GB, and its ridge far more.
@@ -84,7 +79,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
             return PEERS[run.model](random_state=run.seed)
         return OURS[run.model](random_state=run.seed, device=args.device, **params)
 
-    few = slice(None, None, max(1, len(X) // (1 if run.dataset == "HAPT" else 20)))
+    few = slice(None, None, max(1, len(X) // 20))
     toy = np.eye(len(X[few]), 2, dtype=int) if run.dataset == "HAPT stretches" else y[few]
     with threadpool_limits(args.threads):
         make(max_epochs=1).fit(X[few], toy).predict(X[few])  # Imports and compilation.
@@ -95,9 +90,6 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         times = {"fit_s": fitted - start, "predict_s": time.perf_counter() - fitted}
     if "regressor" in MODELS[run.dataset][0].lower():
         return run._asdict() | times | {"RMSE": root_mean_squared_error(y_test, predicted)}
-    if run.dataset == "HAPT":
-        y_test, predicted = np.concatenate(y_test), np.concatenate(predicted)
-        y_test, predicted = y_test[y_test > 0], predicted[y_test > 0]
     scores = {
         "accuracy": 100 * np.mean(y_test == predicted),
         "macro F1": 100 * f1_score(y_test, predicted, average="macro", zero_division=0),
