@@ -1,8 +1,8 @@
 """KronTime with a label for each step."""
 
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,13 +12,17 @@ from .data.panel import Panel
 from .estimators.architectures import KronTimeMixin
 from .estimators.base import NeuralEstimator
 from .estimators.docstrings import with_shared_docs
+from .fitting.parameters import WHOLE
 from .fitting.record import Record
 from .inputs import recordings
 from .inputs.labels import check_kind, check_order, check_weights
+from .model.flicker import steady_codes
 from .model.model import Model
 from .model.screen import report_unusable
-from .model.windows import Windowed
+from .model.windows import Answer, Windowed, warn_of_stretches
+from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
+from .stream import Stream
 from .tasks import Segmentation
 from .training.devices import inference
 
@@ -26,17 +30,21 @@ from .training.devices import inference
 @with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
-    """Label every step of long recordings, with Kronecker attention over a long context.
+    """Label every step of long recordings or of a live stream, from the signal near it.
 
-    Recordings may have any lengths. They are read in windows of up to 256 tokens, which overlap
-    by half and fade into each other, so memory does not grow with the length.
+    Recordings may have any lengths. They are read in windows of `context` steps, which overlap by
+    half and fade into each other, so memory does not grow with the length.
 
     Parameters
     ----------
     {parameters}
+    context : int or "auto", default="auto"
+        The steps in a window: how much of a recording a label may depend on. "auto" is about a
+        quarter of a usual segment, and training then hides the order of the segments. A longer
+        context learns that order, so set one only where the order is real, as in sleep stages.
     stride : int or "auto", default="auto"
         The steps from one token to the next. "auto" is the power of two that gives about five
-        tokens to the shorter labelled segments.
+        tokens to a short segment of the briefest class, and at least 16 to the context.
     embedding : {"auto", "conv", "spectral", "linear"}, default="auto"
         How steps become tokens. "auto" is "conv" up to a stride of 32, and "spectral" above.
     batch_size : int or "auto", default="auto"
@@ -47,7 +55,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     classes_ : ndarray of shape (classes,)
         The labels, in the order of the columns of `predict_proba`.
     window_ : int
-        The steps in a window. No step further away than this affects a label.
+        The context in use. No step further away than this affects a probability.
     {attributes}
 
     References
@@ -66,7 +74,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     True
     """
 
-    n_layers: int = 2
+    context: int | Literal["auto"] = "auto"
     label_smoothing: float = 0.1
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
@@ -120,12 +128,15 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         X : list, array or DataFrame
             Recordings in any form that `fit` takes, with the same channels.
         """
-        return self._per_row(
-            X, lambda p: p, lambda p, i: pd.DataFrame(p, i, self.classes_, copy=False)
-        )
+        items = recordings.as_recordings(X)
+        results = [answer.probabilities[answer.steps] for answer in self._answers(items)]
+        return _like(X, items, results, lambda p, i: pd.DataFrame(p, i, self.classes_, copy=False))
 
     def predict(self, X: Any) -> Any:
-        """Return each recording's most probable label for each step.
+        """Return each recording's label for each step.
+
+        It is the most probable one, except that a doubtful run, far briefer than its class ever
+        was in training, joins a neighbour.
 
         A DataFrame gets a Series on its own index. A MultiIndex frame gets one for all its rows.
 
@@ -134,14 +145,16 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         X : list, array or DataFrame
             Recordings in any form that `fit` takes, with the same channels.
         """
-        self.check_is_fitted()
-        return self._per_row(X, self._task.decode, pd.Series)
+        items = recordings.as_recordings(X)
+        results = [self.classes_[self._codes(answer)] for answer in self._answers(items)]
+        return _like(X, items, results, pd.Series)
 
     def predict_segments(self, X: Any) -> pd.DataFrame:
         """Return a table with a row for each run of one predicted label.
 
         Its columns are ``case`` (the recording's position, or its id in a MultiIndex), ``start``
         and ``stop`` (as in `fit`), ``label``, and ``confidence``: the label's mean probability.
+        A segment ends at a hole in the index, and steps without usable data are in none.
 
         Parameters
         ----------
@@ -149,13 +162,36 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             Recordings in any form that `fit` takes, with the same channels.
         """
         items = recordings.as_recordings(X)
-        answers = zip(self._probabilities(items), recordings.row_indexes(items), strict=True)
-        tables = [
-            recordings.segments(index[inside], p[inside], self.classes_)
-            for (p, inside), index in answers
-        ]
+        tables = []
+        for answer, index in zip(self._answers(items), recordings.row_indexes(items), strict=True):
+            codes = self._codes(answer)
+            confidence = np.take_along_axis(answer.probabilities[answer.steps], codes[:, None], 1)
+            codes = np.where(answer.answered[answer.steps], codes, -1)
+            # The network reads across a gap of up to three tokens.
+            hole = max(8, 3 * self._task.stride)
+            tables.append(recordings.segments(index, codes, confidence[:, 0], self.classes_, hole))
         ids = X.index.unique(0) if recordings.is_long(X) else range(len(tables))
         return pd.concat(tables, keys=ids, names=["case"]).reset_index(0).reset_index(drop=True)
+
+    def stream(self, delay: int | None = None, *, probabilities: bool = False) -> Stream:
+        """Return a `Stream`, which labels a recording chunk by chunk as it arrives.
+
+        Any number of streams can share the model. Fitting again does not change a stream.
+
+        Parameters
+        ----------
+        delay : int, optional
+            The steps that must follow a step before it is labelled; by default, a quarter of
+            ``window_``. A longer delay is more accurate and takes less work. From ``window_`` on,
+            the probabilities are those of `predict_proba`.
+        probabilities : bool, default=False
+            Whether to give (steps, classes) probabilities in place of labels.
+        """
+        windowed = self._predictor(self._placed_model())
+        delay = self.window_ // 4 if delay is None else delay
+        if not WHOLE.holds(delay):
+            raise ValueError(f"delay is in steps, and must be {WHOLE.wanted}; got {delay!r}.")
+        return Stream(windowed, self._record.schema, int(delay), bool(probabilities))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the labelled steps.
@@ -167,72 +203,77 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         """
         items, labels = _with_labels(X, y, "y")
         counts = np.zeros((len(labels), 2))
-        for row, (p, _), truth in zip(counts, self._probabilities(items), labels, strict=True):
+        for row, answer, truth in zip(counts, self._answers(items), labels, strict=True):
             places, distinct = pd.factorize(truth)
             if len(distinct):
                 codes, known = self._task.codes(check_kind(distinct, "y")), places >= 0
-                row[:] = (codes[places] == p.argmax(1))[known].sum(), known.sum()
+                row[:] = (codes[places] == self._codes(answer))[known].sum(), known.sum()
         right, labelled = check_weights(sample_weight, len(labels)) @ counts
         if not labelled:
             raise ValueError("y has no labelled step.")
         return float(right / labelled)
 
-    def _per_row(self, X: Any, convert: Any, with_index: Any) -> Any:
-        items = recordings.as_recordings(X)
-        results = [convert(p) for p, _ in self._probabilities(items)]
-        if recordings.is_long(X):
-            rows = np.argsort(pd.factorize(X.index.codes[0])[0], kind="stable")
-            return with_index(np.concatenate(results)[rows.argsort()], X.index)
-        if not isinstance(items, list):
-            return results
-        return [
-            with_index(result, item.index) if recordings.has_index(item) else result
-            for result, item in zip(results, items, strict=True)
-        ]
-
-    def _probabilities(self, items: Any) -> Iterator[tuple[np.ndarray, Any]]:
-        """Yield each recording's probabilities by row, and which rows are not padding."""
-        panel, windowed, shares = self._read(items), self._predictor(self._placed_model()), []
+    def _answers(self, items: Any) -> list[Answer]:
+        panel, windowed = self._read(items), self._predictor(self._placed_model())
         with inference(windowed.model.device):
-            labels = windowed.label(panel)
-        for i, (probabilities, answered) in enumerate(labels):
-            steps = panel.steps[i] if panel.steps else None
-            if steps is None:
-                inside: Any = slice(len(answered))
-            else:
-                inside = steps < len(answered)
-                probabilities, answered = probabilities[steps], answered[steps[inside]]
-            shares.append(answered.mean())
-            yield probabilities, inside
+            answers = windowed.label(panel)
+        # Absent rows and the NaN that pad the end are no cause for a warning.
+        rows = [np.arange(len(answer.answered))[answer.steps] for answer in answers]
+        shares = [
+            answer.answered[own[own < length]].mean()
+            for answer, own, length in zip(answers, rows, panel.lengths, strict=True)
+        ]
         report_unusable(np.array(shares) > 0, "the training frequencies of the classes")
         if partly := [i for i, share in enumerate(shares) if 0 < share < 1]:
-            warnings.warn(
-                f"Recordings {partly[:20]} have stretches in which every channel is missing or "
-                "faulty. Those steps get the training frequencies of the classes.",
-                stacklevel=4,
-            )
+            warn_of_stretches(f"Recordings {partly[:20]} have")
+        return answers
+
+    def _codes(self, answer: Answer) -> np.ndarray:
+        """Return each row's class. Runs do not join across a stretch without data."""
+        codes = answer.probabilities.argmax(1)
+        for start, stop in pairwise(recordings.runs(answer.answered)):
+            if answer.answered[start]:
+                codes[start:stop] = steady_codes(
+                    answer.probabilities[start:stop], self._task.shortest
+                )
+        return codes[answer.steps]
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Segmentation:
         stride = None if self.patch_size == "auto" else max(1, int(self.patch_size) // 2)
-        return Segmentation.from_recordings(
-            panel, y, stride if self.stride == "auto" else int(self.stride)
-        )
+        stride = stride if self.stride == "auto" else int(self.stride)
+        context = None if self.context == "auto" else int(self.context)
+        return Segmentation.from_recordings(panel, y, stride, context)
 
     def _design(self, params: Mapping[str, Any], panel: Panel, task: Any) -> BackboneConfig:
         automatic = "conv" if task.stride <= 32 else "spectral"
         embedding = automatic if self.embedding == "auto" else self.embedding
-        return super()._design(
-            {**params, "stride": task.stride, "embedding": embedding}, panel, task
-        )
+        resolved = {"stride": task.stride, "embedding": embedding}
+        if self.levels == "auto" and 2 * task.hop <= SHORT_ROW * task.stride:
+            resolved["levels"] = 1  # So few tokens gain nothing from being split into levels.
+        return super()._design({**params, **resolved}, panel, task)
 
     def _predictor(self, model: Model) -> Windowed:
-        return Windowed(model, self._task.hop)
+        return Windowed(model, self._task)
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)
         self.classes_, self.window_ = self._task.classes, 2 * self._task.hop
+        self.resolved_params_["context"] = self.window_
 
 
 def _with_labels(X: Any, y: Any, name: str) -> tuple[Any, list[np.ndarray]]:
     items = recordings.as_recordings(X)
     return items, recordings.row_labels(X, items, y, name)
+
+
+def _like(X: Any, items: Any, results: list[np.ndarray], with_index: Any) -> Any:
+    """Put each recording's result, which has an entry for each row, on the index that X has."""
+    if recordings.is_long(X):
+        rows = np.argsort(pd.factorize(X.index.codes[0])[0], kind="stable")
+        return with_index(np.concatenate(results)[rows.argsort()], X.index)
+    if not isinstance(items, list):
+        return results
+    return [
+        with_index(result, item.index) if recordings.has_index(item) else result
+        for result, item in zip(results, items, strict=True)
+    ]

@@ -72,6 +72,7 @@ RULES = {
     "tower_loss": AMOUNT,
     "patch_size": AUTO | COUNT,
     "stride": AUTO | COUNT,
+    "context": AUTO | number("an integer of 2 or more", lambda v: v >= 2, Integral),
     "channel_mixing": FLAG,
     "channel_levels": NONE | SIZES,
     "levels": AUTO | number("a count from 1 to 20", lambda v: 1 <= v <= 20, Integral) | SIZES,

@@ -4,6 +4,7 @@ A segment runs from its start up to, and without, its stop. Both are values of t
 index if that tells the time or counts upwards, and otherwise positions.
 """
 
+import warnings
 from collections.abc import Iterator, ValuesView
 from typing import Any
 
@@ -16,6 +17,8 @@ from .labels import as_labels, check_present
 from .timeline import parse_times, read_times
 
 COLUMNS = ["start", "stop", "label"]
+# With more numeric labels than this, they may be measurements.
+MANY_CLASSES = 20
 
 
 def is_long(X: Any) -> bool:
@@ -78,10 +81,52 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
     for i, item in enumerate(items):  # An array has no index to match a Series with.
         if isinstance(item, pd.Series) and not has_index(recordings[i]):
             items[i] = item.reset_index(drop=True)
-    return [
-        (_from_table if _is_table(item) else _by_row)(item, index, f"{name}[{i}]")
-        for i, (item, index) in enumerate(zip(items, indexes, strict=True))
-    ]
+    labels = []
+    for i, (item, index) in enumerate(zip(items, indexes, strict=True)):
+        try:
+            labels.append(
+                (_from_table if _is_table(item) else _by_row)(item, index, f"{name}[{i}]")
+            )
+        except ValueError as error:
+            shape = () if has_index(recordings[i]) else np.shape(recordings[i])
+            if len(shape) != 2 or shape[0] <= shape[1]:
+                raise
+            raise ValueError(
+                f"Recording {i} has shape {shape}, which means {shape[0]:,} channels of {shape[1]} "
+                "steps. If it is (time, channels), transpose it: [x.T for x in X]."
+            ) from error
+    _warn_if_isolated(labels, name)
+    return labels
+
+
+def _warn_if_isolated(recordings: list[np.ndarray], name: str) -> None:
+    """Single labelled steps far apart usually stand for the epochs that start there."""
+    known = np.concatenate([pd.notna(labels) for labels in recordings])
+    if 0 < known.mean() <= 0.25 and not (known[1:] & known[:-1]).any():
+        warnings.warn(
+            f"{name} labels only single steps, and leaves {1 - known.mean():.1%} of the steps "
+            "unlabelled. If each label holds for an epoch, pass segments: pd.DataFrame({'start': "
+            "y.index, 'stop': y.index + epoch, 'label': y.to_numpy()}).",
+            stacklevel=5,
+        )
+
+
+def check_are_classes(labels: np.ndarray, sizes: np.ndarray) -> None:
+    """Refuse measurements in place of classes, given each segment's label and length."""
+    if pd.api.types.infer_dtype(labels) not in ("integer", "floating", "mixed-integer-float"):
+        return
+    values, ranks = np.unique(labels.astype(float), return_inverse=True)
+    many = len(values) > MANY_CLASSES
+    message = (
+        f"y has {len(values):,} different numbers, which look like a continuous quantity and not "
+        "classes. The segmenter predicts classes: bin the numbers with pd.cut, or give windows to "
+        "a regressor. If they are classes, convert them to text."
+    )
+    if (values % 1).any() or (many and np.median(sizes) <= 2):
+        raise ValueError(message)
+    # A slow quantity moves to nearby values, but so do classes that are numbered in their order.
+    if many and np.median(abs(np.diff(ranks))) <= len(values) / MANY_CLASSES:
+        warnings.warn(message, stacklevel=6)
 
 
 def _is_flat(y: Any) -> bool:
@@ -97,6 +142,10 @@ def _is_table(item: Any) -> bool:
 def _by_row(item: Any, index: pd.Index, name: str) -> np.ndarray:
     """A Series with an index of its own is matched by that, and anything else by position."""
     item = item.iloc[:, 0] if isinstance(item, pd.DataFrame) else item
+    if isinstance(item, pd.Series) and item.name == "ilocs":
+        raise ValueError(
+            f"{name} is a table of change points, which has no labels. Pass a table of {COLUMNS}."
+        )
     if isinstance(item, pd.Series) and not _follows_rows(item.index, index):
         item = item.dropna()
         if not (item.index.is_unique and item.index.isin(index).all()):
@@ -111,20 +160,21 @@ def _by_row(item: Any, index: pd.Index, name: str) -> np.ndarray:
     if labels.shape != (len(index),):
         raise ValueError(
             f"{name} has shape {labels.shape}, but its recording has {len(index):,} steps. Give "
-            "each step a label, or None."
+            f"each step a label, or None; or pass a table of {COLUMNS}."
         )
     return labels
 
 
 def _follows_rows(own: pd.Index, recording: pd.Index) -> bool:
-    """Whether the index of some labels is the recording's, or only numbers as many rows."""
+    """Whether the index of some labels is the recording's, or only numbers the rows."""
+    numbers_rows = own.dtype.kind in "iu" and own.name is None
+    if numbers_rows and own.equals(pd.RangeIndex(len(own))):
+        return True
     if len(own) != len(recording):
         return False
     if own.dtype.kind == recording.dtype.kind == "f":
         return np.allclose(own, recording, rtol=1e-12, atol=1e-12)
-    numbers_rows = own.dtype.kind in "iu" and own.name is None
-    is_default = numbers_rows and own.equals(pd.RangeIndex(len(own)))
-    return own.equals(recording) or is_default or (numbers_rows and not own.isin(recording).all())
+    return own.equals(recording) or (numbers_rows and not own.isin(recording).all())
 
 
 def _from_table(item: Any, index: pd.Index, name: str) -> np.ndarray:
@@ -171,19 +221,32 @@ def runs(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
 
 
-def segments(index: pd.Index, probabilities: np.ndarray, classes: np.ndarray) -> pd.DataFrame:
-    """Return a row for each run of one most probable class."""
+def segments(
+    index: pd.Index, codes: np.ndarray, confidence: np.ndarray, classes: np.ndarray, hole: int
+) -> pd.DataFrame:
+    """Return a row for each run of one class. A code of -1 belongs to no segment.
+
+    A run also ends where the next row comes more than `hole` usual intervals later.
+    """
     order, times = timeline(index)
-    codes, confidence = probabilities.argmax(1)[order], probabilities.max(1)[order]
-    edges = runs(codes)
-    starts = times[edges[:-1]]
-    gaps = (times[1:1000] - times[: min(len(times), 1000) - 1]).sort_values()
-    end = times[-1:] + gaps[len(gaps) // 2] if len(gaps) else times[-1:]
-    return pd.DataFrame(
-        {
-            "start": starts,
-            "stop": starts[1:].append(end),
-            "label": classes[codes[edges[:-1]]],
-            "confidence": np.add.reduceat(confidence, edges[:-1], dtype=float) / np.diff(edges),
-        }
-    )
+    codes, confidence = codes[order], confidence[order]
+    ticks = times.asi8 if times.dtype.kind in "MmO" else times.to_numpy()
+    gaps = np.diff(ticks)
+    if (moving := np.flatnonzero(gaps > 0)).size:
+        at = moving[gaps[moving[:1000]].argsort()[min(len(moving), 1000) // 2]]
+        usual, breaks = times[at + 1] - times[at], np.append(gaps > hole * gaps[at], True)
+    else:
+        usual, breaks = (
+            1 if times.dtype.kind in "iu" else times[0] - times[0],
+            np.append(gaps > 0, True),
+        )
+    edges = np.union1d(runs(codes), np.flatnonzero(breaks) + 1)
+    firsts, lasts = edges[:-1], edges[1:] - 1
+    following = times[edges[1:].clip(max=len(times) - 1)]
+    table = {
+        "start": times[firsts],
+        "stop": following.where(~breaks[lasts], times[lasts] + usual),
+        "label": classes[codes[firsts]],
+        "confidence": np.add.reduceat(confidence, firsts, dtype=float) / np.diff(edges),
+    }
+    return pd.DataFrame(table)[codes[firsts] >= 0]

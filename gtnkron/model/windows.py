@@ -1,7 +1,8 @@
 """Label recordings of any length, by windows that overlap by half and fade into each other."""
 
+import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,38 +12,58 @@ from torch import Tensor, nn
 from ..data.memory import BATCH_FLOATS
 from ..data.panel import Panel
 from ..nn.layers import ceil_div
+from ..tasks import Segmentation
 from .model import Model
 
-Labels = tuple[np.ndarray, np.ndarray]
+
+class Answer(NamedTuple):
+    """What the model makes of one recording."""
+
+    probabilities: np.ndarray
+    """(steps, classes)."""
+    answered: np.ndarray
+    """Whether each step had usable data near it."""
+    steps: np.ndarray | slice
+    """The step of each of the user's rows."""
 
 
 class Windowed(nn.Module):
-    def __init__(self, model: Model, hop: int) -> None:
+    def __init__(self, model: Model, task: Segmentation) -> None:
         super().__init__()
-        self.model, self.hop = model, hop
+        self.model, self.task, self.hop = model, task, task.hop
+        floats = model.networks[0].backbone.activations(2 * self.hop)
+        self.batch_size = max(8, BATCH_FLOATS // 2 // floats)
+
+    def answer(self, windows: Tensor, sizes: Tensor) -> Tensor:
+        """Return (windows, classes + 2, time): probabilities, whether they rest on data, and 1."""
+        batch = self.model.scaler(windows, sizes, align=False)
+        answered = self.task.answerable(batch.seen)
+        return torch.cat([self.model.answer(batch), answered, torch.ones_like(answered)], 1)
+
+    def fade(self) -> Tensor:
+        """Return the weight of each step of a window, which is greatest at its centre."""
+        rise = (torch.arange(self.hop) + 0.5) / self.hop
+        return torch.cat([rise, 1 - rise])
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Return (batch, time, classes) probabilities for raw series."""
         return self._blend(x, lengths)[..., :-1]
 
-    def label(self, panel: Panel) -> list[Labels]:
-        """Return each recording's (time, classes) probabilities, and which steps were answered.
-
-        Short recordings are read together, and long ones in stretches.
-        """
-        backbone, window = self.model.networks[0].backbone, 2 * self.hop
-        size = self.hop * max(8, BATCH_FLOATS // 2 // backbone.activations(window))
-        labels: dict[int, Labels] = {}
+    def label(self, panel: Panel) -> list[Answer]:
+        """Short recordings are read together, and long ones in stretches."""
+        window, size = 2 * self.hop, self.batch_size * self.hop
+        labels: dict[int, Any] = {}
         for indices in replace(panel, lengths=panel.lengths.clip(min=window)).chunks(size):
             results = self._label([panel.case(i) for i in indices], panel.lengths[indices], size)
             labels |= dict(zip(indices, results, strict=True))
-        return [labels[i] for i in range(len(panel))]
+        steps = [slice(None) if own is None else own for own in panel.steps or [None] * len(panel)]
+        return [Answer(*labels[i], steps[i]) for i in range(len(panel))]
 
-    def _label(self, cases: list[Any], lengths: np.ndarray, size: int) -> list[Labels]:
+    def _label(self, cases: list[Any], lengths: np.ndarray, size: int) -> list[Any]:
         """Take `size` steps at a time, with a margin that gives each step all of its windows."""
         prior = self.model.prior.T.cpu().numpy()
         probabilities = [np.tile(prior, (case.shape[1], 1)) for case in cases]
-        answered = [np.zeros(length, bool) for length in lengths]
+        answered = [np.zeros(case.shape[1], bool) for case in cases]
         for start in range(0, lengths.max(), size):
             first, stops = max(0, start - self.hop), lengths.clip(max=start + size + self.hop)
             stretches = [case[:, first : stops.max()] for case in cases]
@@ -62,14 +83,19 @@ class Windowed(nn.Module):
         windows = torch.cat([halves[:, :, :-1], halves[:, :, 1:]], 3).transpose(1, 2)
         numbers = torch.arange(n_windows)
         sizes = (lengths[:, None] - hop * numbers).clamp(1, 2 * hop)
-        batch = self.model.scaler(windows.flatten(0, 1), sizes.flatten(), align=False)
-        answered = self.model.task.answerable(batch.seen)
-        values = torch.cat([self.model.answer(batch), answered, torch.ones_like(answered)], 1)
+        values = self.answer(windows.flatten(0, 1), sizes.flatten())
 
         # A window that would add no step to the one before it does not count.
         counts = ((sizes > hop) | (numbers == 0)).to(device)[..., None, None]
-        rise = (torch.arange(hop, device=device) + 0.5) / hop
-        values = values.unflatten(0, (-1, n_windows)) * counts * torch.cat([rise, 1 - rise])
+        values = values.unflatten(0, (-1, n_windows)) * counts * self.fade().to(device)
         early, late = values.transpose(1, 2).chunk(2, 3)
         sums = F.pad(early.flatten(2), (0, hop)) + F.pad(late.flatten(2), (hop, 0))
         return (sums[:, :-1] / sums[:, -1:].clamp(min=1e-9))[..., :n_steps].mT
+
+
+def warn_of_stretches(subject: str) -> None:
+    warnings.warn(
+        f"{subject} stretches in which every channel is missing or faulty. Those steps get the "
+        "training frequencies of the classes.",
+        stacklevel=4,
+    )

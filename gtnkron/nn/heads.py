@@ -1,6 +1,6 @@
 """Heads: from what a backbone gives, to the outputs of a task."""
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 from .backbone import Backbone
@@ -34,8 +34,12 @@ class StepHead(nn.Sequential):
     def outputs(self, backbone: Backbone, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
         n_tokens = None if lengths is None else ceil_div(lengths, backbone.stride)
         coarse = hold_ends(self(backbone.tokens(x, lengths)).mT, n_tokens)
-        fine = F.interpolate(coarse, scale_factor=float(backbone.stride), mode="linear")
-        return [fine[..., : x.shape[2]]]
+        # F.interpolate draws the same lines, but its gradient is not deterministic on CUDA.
+        ends = torch.cat([coarse[..., :1], coarse, coarse[..., -1:]], 2)[..., None]
+        stride, first = backbone.stride, (backbone.stride + 1) // 2
+        shares = (torch.arange(stride, device=x.device) + (stride + 1) % 2 / 2) / stride
+        fine = (ends[:, :, :-1] + shares * (ends[:, :, 1:] - ends[:, :, :-1])).flatten(2)
+        return [fine[..., first : first + x.shape[2]]]
 
     def start_at(self, outputs: Tensor) -> None:
         self.get_parameter("1.bias").data.copy_(outputs)

@@ -12,13 +12,15 @@ from torch import Tensor
 from ..data.labelled import Labelled
 from ..data.panel import Panel
 from ..inputs.labels import check_groups, check_kind, check_weights, encode, find_classes
-from ..inputs.recordings import runs
+from ..inputs.recordings import check_are_classes, runs
 from ..nn.heads import StepHead
 from ..nn.layers import ceil_div
 from .classification import Classification
 
-# The tokens in a window, and in a short segment.
-WINDOW_TOKENS, SEGMENT_TOKENS = 256, 5
+# The tokens in a short segment of the briefest class.
+SEGMENT_TOKENS = 5
+# The automatic context has at least and at most so many tokens, and at least so many steps.
+FEWEST_TOKENS, MOST_TOKENS, FEWEST_STEPS = 16, 256, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,33 +31,50 @@ class Segmentation(Classification):
     head = StepHead
     per_case = False
     n_updates = 680
-    augmentations = ("shorten",)
 
     stride: int
     hop: int
     """The steps from one window to the next, and half of a window."""
+    shortest: tuple[int, ...] = ()
+    """Each class's shortest segment in training. Without them, no brief run is removed."""
+    spliced: bool = False
+    """Whether training hides the order of the segments."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 1 <= self.stride <= self.hop:
             raise ValueError("its windows are empty")
+        if len(self.shortest) not in (0, self.n_outputs):
+            raise ValueError("its classes and their durations disagree")
 
     @classmethod
-    def from_recordings(cls, panel: Panel, y: list[np.ndarray], stride: int | None) -> Self:
-        """Unless it is given, take the stride from the length of the shorter segments."""
-        found = [pd.factorize(labels) for labels in y]
-        distinct = [labels for _, labels in found if len(labels)]
-        if not distinct:
-            raise ValueError("y has no labelled step.")
-        if len({labels.dtype.kind for labels in distinct}) > 1:
-            distinct = [labels.astype(object) for labels in distinct]
-        classes = find_classes(check_kind(np.concatenate(distinct), "y"))
+    def from_recordings(
+        cls, panel: Panel, y: list[np.ndarray], stride: int | None, context: int | None
+    ) -> Self:
+        """Take the stride and the context, unless they are given, from the segments' lengths."""
+        labels, sizes = _segments(y, panel)
+        check_are_classes(labels, sizes)
+        classes = find_classes(labels := check_kind(labels, "y"))
+        codes = encode(labels, classes, "y")
+        by_class = [sizes[codes == code] for code in range(len(classes))]
+        # A quarter of the segment that the median step lies in: most windows then hold one label.
+        usual = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
+        near = max(FEWEST_STEPS, _power_of_two(usual / 4))
         if stride is None:
-            sizes = [np.diff(edges := runs(codes))[codes[edges[:-1]] >= 0] for codes, _ in found]
-            short = np.quantile(np.concatenate(sizes), 0.1)
-            stride = 2 ** int(np.clip(np.log2(short / SEGMENT_TOKENS).round(), 0, 10))
-        n_tokens = min(WINDOW_TOKENS // 2, ceil_div(int(panel.lengths.max()), 2 * stride))
-        return cls(classes, stride, n_tokens * stride)
+            brief = min(np.quantile(own, 0.1) for own in by_class)
+            widest = min(1024, max(1, (context or near) // FEWEST_TOKENS))
+            stride = min(_power_of_two(brief / SEGMENT_TOKENS), widest)
+        if context is not None and context < 2 * stride:
+            raise ValueError(f"context={context} must be at least twice stride={stride}.")
+        near = int(np.clip(near, FEWEST_TOKENS * stride, MOST_TOKENS * stride))
+        whole = ceil_div(int(panel.lengths.max()), 2 * stride)
+        hop = stride * min((context or near) // (2 * stride), whole)
+        shortest = tuple(int(own.min()) for own in by_class)
+        return cls(classes, stride, hop, shortest, spliced=2 * hop <= near)
+
+    @property
+    def augmentations(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("splice",) * self.spliced + ("shorten",)
 
     @property
     def prior_shape(self) -> tuple[int, ...]:
@@ -66,7 +85,7 @@ class Segmentation(Classification):
     ) -> Labelled:
         """Return the windows that have a labelled step. A recording's windows are one group."""
         given, groups = check_weights(sample_weight, len(panel)), check_groups(groups, len(panel))
-        codes = [self._step_codes(panel, i, labels, name) for i, labels in enumerate(y)]
+        codes = [_step_codes(panel, i, y[i], self.classes, name) for i in range(len(y))]
         starts = [
             (i, start)
             for i, length in enumerate(panel.lengths)
@@ -84,17 +103,6 @@ class Segmentation(Classification):
         weights = self.weigh(weights, targets, class_weight).astype(np.float32)
         groups = owners if groups is None else groups[owners]
         return Labelled(windows, targets, weights, strata, groups).without_weightless()
-
-    def _step_codes(self, panel: Panel, index: int, labels: np.ndarray, name: str) -> np.ndarray:
-        """Return the class of each step, or -1."""
-        places, distinct = pd.factorize(labels)
-        known: Any = encode(check_kind(distinct, name), self.classes, name) if len(distinct) else []
-        codes = np.append(known, -1).astype(np.int32)[places]
-        if panel.steps is None or (steps := panel.steps[index]) is None:
-            return codes
-        spread = np.full(np.max(steps) + 1, -1, np.int32)
-        spread[steps] = codes
-        return spread
 
     def examples(self, data: Labelled) -> Labelled:
         """Return the pieces of the windows that lie within one segment."""
@@ -130,6 +138,40 @@ class Segmentation(Classification):
         tokens = F.max_pool1d(seen[:, None].float(), self.stride, ceil_mode=True)
         near = F.max_pool1d(tokens, 3, 1, padding=1) > 0
         return near[..., None].expand(-1, -1, -1, self.stride).flatten(2)[..., : seen.shape[1]]
+
+
+def _step_codes(
+    panel: Panel, index: int, labels: np.ndarray, classes: np.ndarray, name: str
+) -> np.ndarray:
+    """Return the class of each step of a recording, or -1, from the labels of its rows."""
+    places, distinct = pd.factorize(labels)
+    known: Any = encode(check_kind(distinct, name), classes, name) if len(distinct) else []
+    codes = np.append(known, -1).astype(np.int32)[places]
+    if panel.steps is None or (steps := panel.steps[index]) is None:
+        return codes
+    spread = np.full(np.max(steps) + 1, -1, np.int32)
+    spread[steps] = codes
+    return spread
+
+
+def _segments(y: list[np.ndarray], panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """Return the label of each labelled segment, and its rows."""
+    labels, sizes = [], []
+    for own, steps in zip(y, panel.steps or [None] * len(y), strict=True):
+        codes, distinct = pd.factorize(own if steps is None else own[steps.argsort()])
+        edges = runs(codes)
+        if (labelled := codes[edges[:-1]] >= 0).any():
+            labels.append(distinct[codes[edges[:-1]][labelled]])
+            sizes.append(np.diff(edges)[labelled])
+    if not labels:
+        raise ValueError("y has no labelled step.")
+    if len({own.dtype.kind for own in labels}) > 1:
+        labels = [own.astype(object) for own in labels]
+    return np.concatenate(labels), np.concatenate(sizes)
+
+
+def _power_of_two(value: float) -> int:
+    return 2 ** max(0, round(np.log2(value)))
 
 
 def _cut(panel: Panel, starts: list[tuple[int, int]], size: int) -> Panel:

@@ -105,17 +105,45 @@ def silence(batch: Batch, strength: float) -> Batch:
     return batch._replace(x=batch.x * ~(lost & (torch.rand_like(share) < strength / 4)))
 
 
+def splice(batch: Batch, strength: float) -> Batch:
+    """In some windows, follow the end of a segment with the start of one from another window.
+
+    The order of the labels in training then says less about a step's label. A window that lies
+    within one segment is cut at any step, and less often.
+    """
+    x, steps = batch.x, torch.arange(batch.x.shape[2], device=batch.x.device)
+    counts = step_counts(x, batch.lengths).long()
+    codes = torch.where(batch.weights > 0, batch.targets, -1)
+    borders = F.pad(codes[..., 1:] != codes[..., :-1], (1, 0)) & (steps < counts)
+    has_border = borders.any(2, keepdim=True)
+
+    def draw(preferred: Tensor) -> Tensor:
+        return ((torch.rand_like(x[:, :1]) + preferred) * (steps < counts)).argmax(2, keepdim=True)
+
+    ends, starts = draw(borders & (codes.roll(1, 2) >= 0)), draw(borders & (codes >= 0))
+    chances = torch.where(has_border, 0.4, 0.1)
+    others = (chances.flatten() / -torch.rand(len(x), len(x), device=x.device).log()).argmax(1)
+    ends = torch.where(torch.rand_like(chances) < strength * chances, ends, x.shape[2])
+    sources = steps - ends + starts[others]
+
+    def join(values: Tensor) -> Tensor:
+        places = sources.clamp(0, x.shape[2] - 1).expand(-1, values.shape[1], -1)
+        return torch.where(steps < ends, values, values[others].gather(2, places))
+
+    joined = (ends + (counts - starts)[others]).clamp(max=x.shape[2])
+    lengths = torch.where(ends < x.shape[2], joined, counts).flatten()
+    return batch.with_steps(join)._replace(x=join(x), lengths=lengths)
+
+
 def shorten(batch: Batch, strength: float) -> Batch:
-    """Cut a fifth of the windows to their first steps, so that some hold one activity alone."""
+    """Cut some windows short, as the end of a recording or the start of a stream does."""
     counts = step_counts(batch.x, batch.lengths)
-    cut = torch.rand_like(counts) < strength / 5
-    shares = torch.where(cut, 2 ** (-2 - 4 * torch.rand_like(counts)), 1)
-    lengths = (counts * shares).ceil().long().flatten()
-    return batch._replace(lengths=lengths, weights=batch.weights / shares.sqrt())
+    shares = torch.where(torch.rand_like(counts) < 0.15 * strength, torch.rand_like(counts), 1)
+    return batch._replace(lengths=(counts * shares).ceil().long().flatten().clamp(min=1))
 
 
 CHANGES: dict[str, Change] = {
-    f.__name__: f for f in (warp, mix, shift, relevel, jitter, silence, shorten)
+    f.__name__: f for f in (warp, mix, shift, relevel, jitter, silence, splice, shorten)
 }
 AUGMENTATIONS: dict[str, tuple[Change, ...]] = {"warp": (warp, mix), "shift": (shift, relevel)}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.io import savemat
 
 from benchmarks import accuracy, datasets, models, speed, store, tables, tasks
@@ -50,11 +51,19 @@ def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
         parts = {"X": rng.normal(size=(2, 2, length)), "len": [length] * 2, "y": y}
         both = {f"{key}_{s}": v for s in ("train", "test") for key, v in parts.items()}
         np.savez(tmp_path / "tasks" / name, **both)
+    (tmp_path / "field").mkdir()
+    bouts = sliding_window_view(rng.normal(size=(4, 2, 202)), 52, 2)[:, :, ::10].swapaxes(1, 2)
+    parts = {"X": bouts.reshape(-1, 2, 52), "y": np.repeat(["0", "1"] * 2, bouts.shape[1])}
+    for person in ("MyoFemale0", "MyoMale0"):
+        both = {f"{key}_{s}": v for s in ("train", "test") for key, v in parts.items()}
+        np.savez(tmp_path / "field" / person, **both)
     places = ("--tiny", "--data", tmp_path, "--results", tmp_path)
     benchmark("tasks", *places)
+    benchmark("segmenting", *places, "--datasets", "Myo")
     benchmark("faults", *places, "--datasets", "Epilepsy")
     assert set(store.read(tmp_path / "tasks.jsonl").model) == {*tasks.OURS, *tasks.PEERS}
-    slots = [f"<!-- table: {name} -->\n<!-- end -->" for name in (*tables.TASK_TABLES, "faults")]
+    names = (*tables.TASK_TABLES, "faults", "segmenting-conditions", "segmenting-live")
+    slots = [f"<!-- table: {name} -->\n<!-- end -->" for name in names]
     (tmp_path / "page.md").write_text("\n".join(slots))
     benchmark("report", "--results", tmp_path, "--docs", tmp_path)
     assert all(numbers(part) for part in (tmp_path / "page.md").read_text().split("table:")[1:])
