@@ -1,8 +1,7 @@
 """Turn whatever users pass as X into a checked `Panel`."""
 
-from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Iterator, Sequence, ValuesView
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -68,12 +67,6 @@ def _is_collection(X: Any) -> bool:
 
 
 def _from_array(X: Any) -> Any:
-    is_group = isinstance(X, Mapping) or hasattr(X, "array_keys")  # An h5py, npz or zarr file.
-    if is_group and not issparse(X):
-        raise TypeError(
-            f"X is a {type(X).__name__} with the keys {list(islice(X.keys(), 5))}. Pass the one "
-            "array that holds the cases, X[key], or a list of them: [X[key] for key in X]."
-        )
     if X is None or issparse(X) or isinstance(X, str | Dataset | DataLoader):
         kind = "sparse data" if issparse(X) else type(X).__name__
         raise TypeError(f"X must be dense: {LAYOUTS}. Got {kind}.")

@@ -1,6 +1,8 @@
 """Read other libraries' containers through their own interfaces, without importing them."""
 
 import re
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -31,11 +33,6 @@ class Stored:
     """An h5py, zarr or Dask array, of which numpy's indexing reads only what it selects."""
 
     def __init__(self, array: Any) -> None:
-        if np.isnan(array.shape).any():
-            raise ValueError(
-                f"X has a Dask array of unknown size, {array.shape}. Call its "
-                "compute_chunk_sizes() first."
-            )
         self.array, self.dtype = array, np.dtype(array.dtype)
         self.shape, self.ndim = tuple(array.shape), len(array.shape)
 
@@ -79,6 +76,7 @@ def convert(X: Any) -> Any:
     if isinstance(X, np.ndarray | pd.DataFrame | list | tuple):
         return X
     if not is_xarray(X):
+        _check_readable(X)
         return _from_table(X)
     X = _in_our_order(X, ("case", "channel", "time"))
     indexes = [X.indexes.get(dim) for dim in X.dims]
@@ -105,11 +103,25 @@ def convert_case(case: Any) -> Any:
     if is_xarray(case):
         case = _in_our_order(case, ("channel", "time"))
         return case.T.to_pandas() if case.indexes else case.data
+    _check_readable(case)
     frame = _from_table(case)
     if isinstance(frame, pd.DataFrame):  # A table without an index keeps its times in a column.
         clocks = [name for name, dtype in frame.dtypes.items() if dtype.kind in "Mm"]
         return frame.set_index(clocks[0]) if len(clocks) == 1 else frame
     return frame
+
+
+def _check_readable(X: Any) -> None:
+    is_group = isinstance(X, Mapping) or hasattr(X, "array_keys")  # An h5py, npz or zarr file.
+    if is_group and not issparse(X):
+        raise TypeError(
+            f"Got a {type(X).__name__} with the keys {list(islice(X.keys(), 5))}. Pass the one "
+            "array that holds the cases, X[key], or a list of them: [X[key] for key in X]."
+        )
+    if hasattr(X, "compute_chunk_sizes") and np.isnan(X.shape).any():
+        raise ValueError(
+            f"X has a Dask array of unknown size, {X.shape}. Call its compute_chunk_sizes() first."
+        )
 
 
 def _from_table(X: Any) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..data.schema import Schema
 from .arrays import is_table
-from .foreign import convert_case, is_xarray
+from .foreign import convert, convert_case, is_xarray
 from .frames import is_nested
 from .schema import conform
 
@@ -38,6 +38,8 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
     if is_xarray(X):
         X = X.to_dataarray("channel") if hasattr(X, "data_vars") else X
         return X.copy(data=traced(X.shape, lambda a: X.copy(data=a), cases))
+    if isinstance(table := convert(X), pd.DataFrame) and is_nested(table):  # Such as polars's.
+        X = table
     if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
         return _frame(traced(X.shape, lambda a: _frame(a, X), cases), X)
     if isinstance(X, pd.DataFrame) and is_nested(X):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..data.panel import sentinels
 from ..model.scaling import Scaler
@@ -31,7 +32,18 @@ class Blanking(nn.Module):
         for value in self.sentinels[series.dtype]:
             # As a tensor, since the exporter may round a Python number to float32.
             series = series.masked_fill(series == series.new_tensor([value]), torch.nan)
-        return self.model(series, lengths)
+        with _FloatDivision():
+            return self.model(series, lengths)
+
+
+class _FloatDivision(TorchFunctionMode):
+    """Convert integers before `/` divides them, since PyTorch 2.7 fails to export that."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        divides = func in (Tensor.div, Tensor.__truediv__) and not kwargs
+        if divides and not args[0].is_floating_point():
+            args = (args[0].float(), args[1])
+        return func(*args, **kwargs or {})
 
 
 def to_onnx(

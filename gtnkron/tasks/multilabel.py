@@ -54,8 +54,8 @@ class MultiLabel(ColumnsTask):
         if not pd.Series(as_labels(y).ravel()).dropna().isin([0, 1]).all():
             raise ValueError(
                 f"{name} has several columns, so it must hold zeros and ones: a column for each "
-                "label. For several outputs with classes of their own, use MultiOutputClassifier, "
-                "and for a class at each step, KronTimeSegmenter."
+                "label, as MultiLabelBinarizer gives. For several outputs with classes of their "
+                "own, use MultiOutputClassifier, and for a class at each step, KronTimeSegmenter."
             )
         return self.read(y, n_cases, name).astype(np.float32)
 

@@ -315,10 +315,12 @@ def test_the_mask_of_a_dask_array_is_kept(hold, dtype):
     np.testing.assert_array_equal(panel.read(panel.rows), expected.read(panel.rows))
 
 
-def test_polars_list_columns_are_channels():
+def test_polars_list_columns_are_channels(clf):
     cases = ragged(4)[0]
     table = pl.DataFrame({name: [c[i].tolist() for c in cases] for i, name in enumerate(NAMES)})
-    assert as_panel(table).channel_names == tuple(NAMES)
+    assert_close(
+        clf.attribute(table[:1].select(NAMES[::-1]))["x"][0], clf.attribute(cases[:1])[0][0]
+    )
     for i, case in enumerate(cases):
         np.testing.assert_array_equal(values(table)[i], case)
         np.testing.assert_array_equal(values(table["y"])[i], case[1:2])
