@@ -5,11 +5,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from gtnkron.nn.views import Views
 
 from gtnkron import GTNClassifier
 from gtnkron.model.screen import Screen
 from gtnkron.nn.pretrained import PretrainedEncoder
-from gtnkron.nn.views import Views
 
 VIEWS = ("texture", "shape", "outline", "level")
 

@@ -2,6 +2,7 @@
 
 from .classifiers.gtn import GTNClassifier
 from .classifiers.krontime import KronTimeClassifier
+from .exceptions import UnusableInputWarning
 from .regressors import GTNRegressor, KronTimeRegressor
 from .segmenter import KronTimeSegmenter
 from .series_encoder import SeriesEncoder
@@ -14,4 +15,5 @@ __all__ = [
     "KronTimeRegressor",
     "KronTimeSegmenter",
     "SeriesEncoder",
+    "UnusableInputWarning",
 ]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .model.model import Model
+from .model.screen import Screened
 from .nn.backbone import Backbone
 from .training.devices import seeded
 
@@ -107,7 +108,7 @@ def attention(backbone: Backbone, x: Tensor) -> Maps:
     return {kind: [level.cpu().numpy() for level in levels] for kind, levels in maps.items()}
 
 
-def attribution(model: Model, x: Tensor, position: int | None, at_once: int) -> np.ndarray:
+def attribution(model: Model, case: Screened, position: int | None, at_once: int) -> np.ndarray:
     """Return (channels, time): each step's share of the evidence for an output, over a flat case's.
 
     Gradients would say little here, because z-scores and log spectra do not change as a series is
@@ -115,14 +116,15 @@ def attribution(model: Model, x: Tensor, position: int | None, at_once: int) -> 
     """
     from captum.attr import ShapleyValueSampling
 
-    output = int(model.outputs(x, None).argmax()) if position is None else position
+    x = case.x
+    output = int(model.outputs(case).argmax()) if position is None else position
     _, n_channels, length = x.shape
     n_stretches, flat = min(N_STRETCHES, length), x.median(2, keepdim=True).values
     stretch = torch.arange(length, device=x.device) * n_stretches // length
 
     def evidence(shown: Tensor) -> Tensor:
         cases = torch.where((shown > 0)[..., stretch], x, flat)
-        return model.task.evidence(model.outputs(cases, None), output)
+        return model.task.evidence(model.outputs(case._replace(x=cases)), output)
 
     with seeded(np.random.default_rng(0), x.device):
         values = ShapleyValueSampling(evidence).attribute(

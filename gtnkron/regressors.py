@@ -1,24 +1,54 @@
 """The two architectures as regressors."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sktime.regression.base import BaseRegressor
+from torch import Tensor
 
 from .data.panel import Panel
 from .estimators.architectures import GTNMixin, KronTimeMixin
 from .estimators.cases import CaseEstimator
 from .estimators.compat import SktimeMixin
 from .estimators.docstrings import with_shared_docs
+from .fitting.outliers import saturate_stray_targets
 from .inputs.labels import check_order
+from .model.conformal import Intervals
+from .model.scaling import Mapped
+from .model.screen import Screened
 from .tasks import Regression, Task
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
     _estimator_type = "regressor"
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return each prediction's lower and upper bound: (cases, 2), or (cases, targets, 2).
+
+        The intervals are conformal, and wider where the model errs more. Over new cases like those
+        in training, this share of them holds the true value. If too few cases were held out for
+        this coverage, they are infinite, with a warning.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        coverage : float, default=0.9
+            The share of the intervals that should hold the truth, for each target.
+        """
+        model = self._placed_model()
+        intervals = cast(Intervals, model.conformal)
+        bounds = intervals.bounds(coverage)
+        mapped = self._map(X, lambda b: intervals(model.answer(b), b, bounds), "no bounds")
+        ends = model.task.restore(mapped.rows.mT).mT.numpy()
+        ends[np.isnan(ends).any(2) | ~mapped.usable[:, None]] = -np.inf, np.inf
+        return model.task.shaped(ends)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, multioutput: Any = "uniform_average"
@@ -40,6 +70,31 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
         tags.target_tags.multi_output = True
         return tags
 
+    def _map(self, X: Any, function: Callable[[Screened], Tensor], outcome: str) -> Mapped:
+        panel = self._read(X)
+        if len(cases := np.flatnonzero(self._length_excess(panel))):
+            shortest, longest = self._record.model.scaler.screen.length_span.tolist()
+            trained = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
+            warnings.warn(
+                f"Case {cases[0]} has {panel.lengths[cases[0]]:,} steps, but the training cases "
+                f"had {trained}. Its prediction may be far off. Cut such cases to that length, or "
+                "train on this one too.",
+                stacklevel=4,
+            )
+        return super()._map(panel, function, outcome)
+
+    def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
+        return super()._novelty(panel, self._length_excess(panel))
+
+    def _length_excess(self, panel: Panel) -> np.ndarray:
+        """Return how far each case is over twice as long as any in training, or under half."""
+        shortest, longest = self._record.model.scaler.screen.length_span.tolist()
+        ratios = np.maximum(panel.lengths / longest, shortest / panel.lengths)
+        return np.where(ratios >= 2, ratios - 1, 0)
+
+    def _check_targets(self, panel: Panel, y: Any) -> Any:
+        return saturate_stray_targets(panel, y)
+
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
         return Regression.from_targets(y, panel, sample_weight)
 
@@ -58,6 +113,7 @@ class GTNRegressor(GTNMixin, Regressor):
     Attributes
     ----------
     {attributes}
+    {cv_predictions}
     {novelty}
 
     References
@@ -92,6 +148,7 @@ class KronTimeRegressor(KronTimeMixin, Regressor):
     Attributes
     ----------
     {attributes}
+    {cv_predictions}
     {novelty}
 
     References

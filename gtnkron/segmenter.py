@@ -12,13 +12,13 @@ from .data.panel import Panel
 from .estimators.architectures import KronTimeMixin
 from .estimators.base import NeuralEstimator
 from .estimators.docstrings import with_shared_docs
+from .exceptions import warn_unusable
 from .fitting.parameters import WHOLE
 from .fitting.record import Record
 from .inputs import recordings
 from .inputs.labels import check_kind, check_order, check_weights
 from .model.flicker import steady_codes
 from .model.model import Model
-from .model.screen import report_unusable
 from .model.windows import Answer, Windowed, warn_of_stretches
 from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
@@ -223,7 +223,8 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             answer.answered[own[own < length]].mean()
             for answer, own, length in zip(answers, rows, panel.lengths, strict=True)
         ]
-        report_unusable(np.array(shares) > 0, "the training frequencies of the classes")
+        usable = np.array(shares) > 0
+        warn_unusable(usable, ~usable, "the training frequencies of the classes")
         if partly := [i for i, share in enumerate(shares) if 0 < share < 1]:
             warn_of_stretches(f"Recordings {partly[:20]} have")
         return answers

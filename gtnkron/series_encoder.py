@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,27 +13,31 @@ from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import _check_feature_names_in
 from torch import nn
 
+from .data.labelled import Labelled
 from .data.schema import Schema
 from .estimators.compat import SktimeOperand
 from .estimators.docstrings import with_shared_docs
 from .estimators.reading import SeriesEstimator, seeds_from
+from .fitting.defaults import RIDGE_FLOATS
+from .fitting.novelty import NOVELTY_VIEWS, fit_novelty
 from .fitting.parameters import check_params
+from .fitting.splitter import Splitter
+from .inputs.labels import check_groups
 from .inputs.schema import read_first
-from .model.features import EncoderFeatures
+from .model.features import FeatureSet
+from .model.novelty import Novelty
 from .model.scaling import Scaler
-from .model.screen import report_unusable
-from .nn.views import Views, ViewsConfig
 from .saving.format import Plain, fill, plain
 from .training.devices import inference, ordinary_torch, resolve_device, seeded
+from .views import ENCODER_VIEWS
 
 
-class EncoderRecord(NamedTuple):
-    schema: Schema
-    scaler: Scaler
-    features: EncoderFeatures
-
-    def module(self) -> nn.Module:
-        return nn.ModuleDict({"scaler": self.scaler, "features": self.features})
+class EncoderRecord(nn.Module):
+    def __init__(
+        self, schema: Schema, scaler: Scaler, features: FeatureSet, novelty: Novelty
+    ) -> None:
+        super().__init__()
+        self.schema, self.scaler, self.features, self.novelty = schema, scaler, features, novelty
 
 
 @with_shared_docs
@@ -59,6 +63,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         The channels' names, if X had any.
     n_features_in_ : int
         The width of X if it was a flat table, and otherwise the number of channels.
+    {novelty}
 
     Examples
     --------
@@ -78,7 +83,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
 
     _saved_as = "SeriesEncoder"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Adapt the encoder to these series.
 
         Parameters
@@ -86,6 +91,8 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         X : array, list or DataFrame
             Series in any form that the classifiers take.
         y : ignored
+        groups : array-like of shape (cases,), optional
+            Recordings or machines, say. The threshold of `novelty` then holds for a new one.
 
         Returns
         -------
@@ -95,26 +102,47 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         device, seeds = resolve_device(self.device), seeds_from(self.random_state)
         schema, panel = read_first(X, self.missing_values)
         with ordinary_torch(device), seeded(seeds, device):
-            scaler = Scaler.learn(panel, np.zeros(len(panel), int), self.scale).place(device)
-            features = EncoderFeatures.adapted(panel, scaler)
-            sample = panel[seeds.permutation(len(panel))[: min(1000, features.max_cases)]]
-            features.learn(sample, scaler)
-        self._adopt(EncoderRecord(schema, scaler, features))
+            blank, codes = np.zeros(len(panel), int), check_groups(groups, len(panel))
+            splitter = Splitter.from_data(Labelled(panel, blank, 1.0 + blank, blank, codes))
+            scaler = Scaler.from_data(panel, self.scale).place(device)
+            # The table must not depend on the number of cases, so the views are sized for one.
+            features = FeatureSet.for_data({*ENCODER_VIEWS, *NOVELTY_VIEWS}, panel, n_cases=1)
+            sample = splitter.sample(
+                min(1000, RIDGE_FLOATS // sum(features.widths.values())), seeds
+            )
+            table = features.fit(panel[sample], scaler)
+            novelty = fit_novelty(None, panel[sample], scaler, splitter[sample], 1, table)
+        self._adopt(EncoderRecord(schema, scaler, features, novelty))
         return self
 
+    def novelty(self, X: Any) -> np.ndarray:
+        """Return a score for each case: larger is less like the training data.
+
+        About one in twenty new cases like those in training scores above ``novelty_threshold_``.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        """
+        panel, record = self._read(X), self._placed_record()
+        with inference(record.scaler.device):
+            return record.novelty.score(panel, record.scaler, record.features)
+
     def transform(self, X: Any) -> Any:
-        """Return float32 features of shape (cases, features). A lost channel's are zero.
+        """Return float32 features of shape (cases, features). A channel of NaN gives zeros.
+
+        No value is saturated or set aside, so strange cases get strange features.
 
         Parameters
         ----------
         X : array, list or DataFrame
             Series in any form that `fit` takes, with the same channels, of any length.
         """
-        panel, device = self._read(X), resolve_device(self.device)
-        scaler, features = self._record.scaler.place(device), self._record.features.to(device)
-        with inference(device):
-            table, usable = features.describe(panel, scaler)
-        report_unusable(usable.numpy(), "zeros")
+        panel, record = self._read(X), self._placed_record()
+        with inference(record.scaler.device):
+            features = record.features.only(ENCODER_VIEWS).describe(panel, record.scaler)
+        table = torch.cat([features[name] for name in ENCODER_VIEWS], 1)
         if _get_output_config("transform", self)["dense"] != "pandas":
             return table.cpu().numpy()
         # scikit-learn would use the index of X, which may have a row for each step.
@@ -126,12 +154,12 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         # In a ColumnTransformer, one column may hold whole cases with any number of channels.
         if self._record.schema.width or np.size(input_features) != 1:
             _check_feature_names_in(self, input_features, generate_names=False)
-        config = self._record.features.views.config
+        views = {name: self._record.features[name].view for name in ENCODER_VIEWS}
         names = [
-            f"{view}_{stream}_{i}"
-            for view, width in config.widths.items()
-            for stream in range(config.n_streams)
-            for i in range(width // config.n_streams)
+            f"{name}_{stream}_{i}"
+            for name, view in views.items()
+            for stream in range(view.n_streams)
+            for i in range(view.width // view.n_streams)
         ]
         return np.array(names, object)
 
@@ -140,16 +168,32 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
+    def _placed_record(self) -> EncoderRecord:
+        record, device = self._record, resolve_device(self.device)
+        record.scaler.place(device)
+        record.features.to(device)
+        record.novelty.to(device)
+        return record
+
+    def _adopt(self, record: EncoderRecord) -> None:
+        super()._adopt(record)
+        self.novelty_threshold_ = float(record.novelty.threshold)
+
     def _flatten(self) -> Plain:
-        schema, scaler, features = self._record
-        settings = {"input": asdict(schema), "views": asdict(features.views.config)}
-        return plain(self._record.module(), per_case=scaler.per_case, **settings)
+        record = self._record
+        return plain(
+            record,
+            input=asdict(record.schema),
+            per_case=record.scaler.per_case,
+            views=record.features.settings,
+            novelty=record.novelty.settings,
+        )
 
     def _restore(self, saved: Plain) -> None:
-        schema = Schema(**saved.settings["input"])
+        settings, schema = saved.settings, Schema(**saved.settings["input"])
         with torch.device("meta"):
-            scaler = Scaler(schema.n_channels, saved.settings["per_case"])
-            features = EncoderFeatures(Views(ViewsConfig(**saved.settings["views"])))
-        record = EncoderRecord(schema, scaler, features)
-        fill(record.module(), saved.arrays)
+            scaler = Scaler(schema.n_channels, settings["per_case"])
+            features = FeatureSet.from_settings(settings["views"], schema.n_channels)
+            novelty = Novelty(features.widths, schema.n_channels, **settings["novelty"])
+        fill(record := EncoderRecord(schema, scaler, features, novelty), saved.arrays)
         self._adopt(record)

@@ -69,7 +69,7 @@ def test_tokens_cover_each_case_exactly(cls, embedding):
 
 
 def test_embed_gives_what_each_members_head_reads(cls):
-    clf = small(cls, n_estimators=2, label_smoothing=0.0, pretrained=False).fit(X, y)
+    clf = small(cls, n_estimators=2, label_smoothing=0.0, validation_fraction=0).fit(X, y)
     parts = torch.tensor(clf.embed(X)).chunk(2, 1)
     logits = sum(net.module_.head(part) for net, part in zip(clf.nets_, parts, strict=True))
     assert_close((logits / 2).softmax(1).detach(), clf.predict_proba(X))

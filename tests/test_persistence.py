@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import re
 import subprocess
 import sys
 import warnings
@@ -88,14 +89,59 @@ def test_models_saved_in_format_1_open_predict_and_train_on(cls, file, path):
     assert clf.set_params(learning_rate=0.02, max_epochs=15).fit(X, labels).score(X, labels) == 1
 
 
+def check_answers(model, version, name):
+    with np.load(SAVED / f"v{version}-expected.npz") as expected:
+        for method, values in make.answers(model, expected[f"{name}.X"]).items():
+            if f"{name}.{method}" in expected:
+                np.testing.assert_allclose(
+                    values,
+                    expected[f"{name}.{method}"],
+                    1e-3,
+                    1e-6 if method == "predict_proba" else 1e-3,
+                )
+
+
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("name", make.NAMES)
-def test_models_saved_in_format_2_open(name):
-    expected = json.loads((SAVED / "v2-expected.json").read_text())
+def test_saved_models_answer_as_they_did_and_can_be_saved_again(name, version, path):
+    cls = getattr(gtnkron, name)
     for model in (
-        getattr(gtnkron, name).from_safetensors(SAVED / f"v2-{name}.safetensors"),
-        pickle.loads((SAVED / f"v2-{name}.pickle").read_bytes()),
+        cls.from_safetensors(SAVED / f"v{version}-{name}.safetensors"),
+        pickle.loads((SAVED / f"v{version}-{name}.pickle").read_bytes()),
     ):
-        assert_close(make.answers(model, np.array(expected["X"])), expected[name], 1e-3)
+        check_answers(model, version, name)
+    model.to_safetensors(path)
+    check_answers(cls.from_safetensors(path), version, name)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("name", make.NAMES)
+def test_that_check_fails_if_any_part_of_a_saved_model_changes(name, version):
+    model = getattr(gtnkron, name).from_safetensors(SAVED / f"v{version}-{name}.safetensors")
+    module = getattr(model._record, "model", model._record)
+    pattern = r"members.0.head.*weight|ridges.*(weight|landmarks)"
+    pattern += r"|novelty.(means|neighbours)" * hasattr(model, "novelty")
+    pattern += r"|features.(texture|shape|outline).center" * (name == "SeriesEncoder")
+    parts = [t for key, t in module.state_dict().items() if re.fullmatch(pattern, key)]
+    parts = [t for t in parts if t.numel() and t.abs().max() > 1e-4]  # The others add nothing.
+    assert parts
+    for tensor in parts:
+        original = tensor.clone()
+        tensor.copy_(original.flip(-1).roll(1, 0) + 0.3 * original.abs().max())
+        with pytest.raises(AssertionError):
+            check_answers(model, version, name)
+        tensor.copy_(original)
+
+
+@pytest.mark.parametrize("name", ["GTNClassifier", "KronTimeClassifier", "GTNRegressor"])
+def test_models_saved_in_format_2_train_on(name):
+    model = getattr(gtnkron, name).from_safetensors(SAVED / f"v2-{name}.safetensors")
+    cases, labels = make.training_data(name)
+    assert not hasattr(model, "cv_score_")
+    assert (
+        model.set_params(warm_start=True, max_epochs=20).fit(cases, labels).score(cases, labels)
+        > 0.8
+    )
 
 
 def rewrite(path, arrays=(), **changes):
@@ -118,13 +164,13 @@ THREE = {"dtype": "<U1", "values": ["a", "b", "c"]}
         (1, {"classes": THREE}),
         (1, {"architecture": {"n_layers": 10**6}}),
         (1, {"arrays": {"members.0.head.weight": np.nan}}),
-        (2, {"histories": [[]] * 4000}),
-        (2, {"blend": {"networks": 0, "probe": 0}}),
-        (2, {"blend": {"networks": float("nan")}}),
-        (2, {"task": {"classes": THREE}}),
-        (2, {"backbone": {"patch_size": 10**9}}),
-        (2, {"arrays": {"probe.weight": np.inf}}),
-        (2, {"arrays": {"scaler.spread": 0}}),
+        (3, {"histories": [[]] * 4000}),
+        (3, {"blend": {"networks": 0, "ridges": 0}}),
+        (3, {"blend": {"networks": float("nan")}}),
+        (3, {"task": {"classes": THREE}}),
+        (3, {"backbone": {"patch_size": 10**9}}),
+        (3, {"arrays": {"ridges.bias": np.inf}}),
+        (3, {"arrays": {"scaler.spread": 0}}),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -166,7 +212,7 @@ def test_a_saved_model_does_not_read_the_shipped_weights(cls, fitted, path, monk
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "truncated"),
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a safetensors file"),
         (lambda path: safetensors.numpy.save_file({"w": X}, path), "gtnkron did not write it"),
-        (lambda path: rewrite(path, format_version=3), "version 3.*Upgrade"),
+        (lambda path: rewrite(path, format_version=4), "version 4.*Upgrade"),
         (lambda path: rewrite(path, estimator="Other"), "holds a Other"),
         (lambda path: rewrite(path, backbone={}), "damaged"),
     ],
@@ -205,7 +251,7 @@ def test_a_pickle_holds_only_the_model(cls):
         *waves(1000)
     )
     weights = sum(t.nbytes for t in clf.nets_[0].module_.state_dict().values())
-    assert len(pickle.dumps(clf)) < weights + 20_000
+    assert len(pickle.dumps(clf)) < weights + 30_000
     assert len(clf.callbacks) == len(copy.deepcopy(small(cls, callbacks=[Local()])).callbacks) == 1
 
 

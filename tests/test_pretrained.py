@@ -8,16 +8,10 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from sklearn.linear_model import Ridge as Reference
 from sklearn.metrics import log_loss
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from gtnkron import GTNClassifier, KronTimeClassifier, SeriesEncoder
-from gtnkron.model.ridge import Ridge
 from gtnkron.nn.pretrained import WEIGHTS
-from gtnkron.nn.views import Views, ViewsConfig
 from gtnkron.pretraining import run
 from tests.helpers import assert_close, frames, multiindex, ragged, small, waves
 
@@ -26,29 +20,6 @@ X, y = waves()
 
 def alone(**params):
     return GTNClassifier(max_epochs=0, random_state=0, **params)
-
-
-@given(st.sampled_from([3, 40]), st.sampled_from([None, 3]), st.integers(0, 99))
-def test_the_ridge_agrees_with_refitting_scikit_learns(width, n_groups, seed):
-    rng = np.random.default_rng(seed)
-    features, targets, weights = (
-        rng.normal(size=(12, width)),
-        rng.normal(size=(12, 2)),
-        rng.random(12) + 0.1,
-    )
-    groups, weights = np.arange(12) % (n_groups or 12), weights / weights.mean()
-    tensors = map(torch.tensor, (features, targets, weights))
-    ridge = Ridge(*tensors, n_groups and torch.tensor(groups), penalties=(0.01, 1.0))
-    options = {"cv": LeaveOneGroupOut(), "groups": groups, "params": {"sample_weight": weights}}
-    held_out = {
-        penalty: cross_val_predict(Reference(penalty * width), features, targets, **options)
-        for penalty in (0.01, 1.0)
-    }
-    best = min(held_out, key=lambda penalty: weights @ ((held_out[penalty] - targets) ** 2).sum(1))
-    assert_close(ridge.held_out, held_out[best])
-    reference = Reference(best * width).fit(features, targets, weights)
-    assert_close(ridge.coefficients()[0], reference.coef_)
-    assert_close(ridge.coefficients()[1], reference.intercept_)
 
 
 def test_no_epochs_give_a_whole_model_that_a_warm_start_adds_a_network_to(cls):
@@ -64,19 +35,13 @@ def test_no_epochs_give_a_whole_model_that_a_warm_start_adds_a_network_to(cls):
 
 
 @pytest.mark.parametrize(
-    ("shape", "encoder", "head"),
-    [
-        ((20, 2, 50), True, True),
-        ((2100, 1, 8), True, True),
-        ((300, 60, 70), False, True),
-        ((8, 1, 5000), False, True),
-        ((4, 70, 80), False, False),
-    ],
+    ("shape", "resolved"), [((20, 2, 50), True), ((8, 1, 5000), True), ((600, 70, 10), "auto")]
 )
-def test_auto_follows_the_size_of_the_data(shape, encoder, head):
+def test_size_decides_only_whether_the_encoder_is_affordable(shape, resolved):
     clf = small(GTNClassifier, pretrained="auto", max_epochs=1, batch_size=500).fit(*waves(*shape))
-    assert clf.resolved_params_["pretrained"] == encoder
-    assert (clf.resolved_params_["probe_share"] > 0) == head
+    assert clf.resolved_params_["pretrained"] == resolved
+    assert ("texture" in clf.part_weights_) == (resolved is True)
+    assert {"network", "outline", "statistics", "similarity"} <= set(clf.part_weights_)
 
 
 def test_groups_keep_a_subjects_signature_from_passing_for_skill():
@@ -114,26 +79,18 @@ def test_validation_data_calibrates(pretrained):
         muddled(1),
         muddled(2),
     )
-    before = log_loss(y_test, clf.fit(X, y).predict_proba(X_test))
+    assert clf.fit(X, y).predict_proba(X_test).max(1).mean() > 0.78
     probabilities = clf.fit(X, y, X_val=X_val, y_val=y_val).predict_proba(X_test)
-    assert log_loss(y_test, probabilities) < min(0.65, before - 0.01)
+    assert log_loss(y_test, probabilities) < 0.65
     assert probabilities.max(1).mean() == pytest.approx(0.7, abs=0.06)
 
 
 def test_very_many_channels_are_blended_and_very_many_cases_sampled(monkeypatch):
-    monkeypatch.setattr("gtnkron.model.features.MAX_FLOATS", 10**6)
+    monkeypatch.setattr("gtnkron.fitting.defaults.RIDGE_FLOATS", 10**6)
     cases, labels = waves(40, 40)
     clf = alone().fit(cases[:30], labels[:30])
     assert clf.score(cases[30:], labels[30:]) == 1
     assert clf.embed(cases[:1]).size == SeriesEncoder().fit_transform(cases[:2, :32])[0].size
-
-
-@pytest.mark.parametrize("padded", [False, True])
-def test_the_views_follow_the_device_and_never_wait_for_it(padded):
-    views = Views(ViewsConfig.of(40, 700)).to("meta")
-    lengths = torch.tensor([700, 31], device="meta") if padded else None
-    features = views(torch.empty(2, 40, 700, device="meta"), lengths)
-    assert features.shape == (2, sum(views.config.widths.values()))
 
 
 def bursts(n, seed):

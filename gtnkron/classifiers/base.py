@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -14,6 +14,7 @@ from ..estimators.cases import CaseEstimator
 from ..estimators.compat import SktimeMixin
 from ..fitting.record import Record
 from ..inputs.labels import as_labels, check_order, check_weights
+from ..model.conformal import Sets
 from ..tasks import Classification, MultiLabel, Task
 
 
@@ -39,6 +40,26 @@ class Classifier(SktimeMixin, ClassifierMixin, CaseEstimator, BaseClassifier):
             Series in any form that `fit` takes, with the same channels, of any length.
         """
         return self._values(X)
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return booleans of shape (cases, classes): the classes that cannot be ruled out.
+
+        The sets are conformal. Over new cases like those in training, this share of them holds the
+        true class or, with several labels, all the true ones. A set may be empty. If too few cases
+        were held out for this coverage, every set is full, with a warning.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            Series in any form that `fit` takes.
+        coverage : float, default=0.9
+            The share of the sets that should hold the truth.
+        """
+        model = self._placed_model()
+        sets = cast(Sets, model.conformal)
+        bounds = sets.bounds(coverage)
+        mapped = self._map(X, lambda batch: sets(model.answer(batch), bounds), "every class")
+        return mapped.rows.cpu().numpy() | ~mapped.usable[:, None]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of cases whose label, or whole set of labels, is right.

@@ -26,6 +26,7 @@ class GTNClassifier(GTNMixin, Classifier):
     classes_ : ndarray of shape (classes,)
         The labels, in the order of the columns of `predict_proba`.
     {attributes}
+    {cv_predictions}
     {novelty}
 
     References

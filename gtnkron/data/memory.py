@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 import torch
 
 from ..nn.backbone import Backbone
-from ..nn.summary import Summary
-from ..nn.views import Views
 from .panel import Panel
 
 # An automatic batch holds at most this many floats of activations: 256 MB.
@@ -25,6 +24,11 @@ CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
+
+
+class Sized(Protocol):
+    def activations(self, length: int) -> int:
+        """Estimate how many floats one case of this length takes at once."""
 
 
 def can_keep(panel: Panel, device: torch.device) -> bool:
@@ -44,9 +48,7 @@ def training_steps(backbone: Backbone, panel: Panel, batch_size: int) -> int:
     return min(affordable, min(batch_size, len(panel)) * longest)
 
 
-def prediction_steps(
-    parts: Iterable[Backbone | Views | Summary], panel: Panel, device: torch.device
-) -> int:
+def prediction_steps(parts: Iterable[Sized], panel: Panel, device: torch.device) -> int:
     """Return the most padded steps in a batch. Small ones stay in a processor's cache."""
     mean = math.ceil(panel.lengths.mean())
     floats = BATCH_FLOATS // 4 if device.type == "cpu" else BATCH_FLOATS
@@ -76,11 +78,11 @@ def check_size(
     _check_room(floats, panel, device, "These settings need", cure)
 
 
-def check_views(views: Views | Summary, panel: Panel, device: torch.device) -> None:
-    """Raise if the longest case is too much for the features of the closed-form head."""
-    floats = views.activations(int(panel.lengths.max()))
+def check_views(views: Iterable[Sized], panel: Panel, device: torch.device) -> None:
+    """Raise if the longest case is too much for a view."""
+    floats = max((view.activations(int(panel.lengths.max())) for view in views), default=0)
     cure = "Cut them into windows, or fit with pretrained=False."
-    _check_room(floats, panel, device, "The closed-form head needs", cure)
+    _check_room(floats, panel, device, "The views need", cure)
 
 
 def _check_room(floats: int, panel: Panel, device: torch.device, needs: str, cure: str) -> None:

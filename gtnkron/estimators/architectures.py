@@ -11,6 +11,7 @@ from torch import Tensor
 from ..data.panel import Panel
 from ..fitting import defaults
 from ..inspection import GTNAttention, KronTimeAttention
+from ..model.screen import Screened
 from ..nn.backbone import BackboneConfig
 from ..tasks import Task
 
@@ -44,6 +45,7 @@ class GTNMixin:
         "max_epochs": 100,
         "scale": False,
         "checkpoint": "train_loss",
+        "validation_fraction": 0.0,
     }
 
     def gate_weights(self: Any, X: Any) -> np.ndarray:
@@ -58,8 +60,8 @@ class GTNMixin:
         """
         backbones = self._backbones()
 
-        def mean_weights(x: Tensor, lengths: Tensor | None) -> Tensor:
-            return torch.stack([gtn.gate_weights(x, lengths) for gtn in backbones]).mean(0)
+        def mean_weights(batch: Screened) -> Tensor:
+            return torch.stack([gtn.gate_weights(*batch[:2]) for gtn in backbones]).mean(0)
 
         return self._rows(X, mean_weights)
 

@@ -10,12 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..data.labelled import Labelled
 from ..data.panel import Panel
-from ..data.schema import Schema
-from ..fitting import fit as fitting
+from ..fitting.fit import Job, fit
 from ..fitting.parameters import COUNT, check_params
-from ..fitting.record import Record, summary
+from ..fitting.record import Record, epoch_numbers
 from ..inputs.foreign import convert_targets
 from ..inputs.labels import check_order
 from ..inputs.numbers import as_missing
@@ -51,7 +49,7 @@ class NeuralEstimator(SeriesEstimator):
     n_estimators: int = 1
     warm_start: bool = False
     early_stopping: bool = False
-    validation_fraction: float = 0.1
+    validation_fraction: float | Literal["auto"] = "auto"
     n_iter_no_change: int = 10
     checkpoint: str = "auto"
     device: str | torch.device = "cpu"
@@ -94,34 +92,29 @@ class NeuralEstimator(SeriesEstimator):
         check_params(params)
         device, seeds = resolve_device(self.device), seeds_from(self.random_state)
 
-        def label(schema: Schema, task: Task, panel: Panel) -> tuple[Labelled, Labelled | None]:
-            """Return the training cases, and any validation cases."""
-            class_weight = params.get("class_weight")
-            data = task.label(panel, y, "y", sample_weight, class_weight, groups)
-            if X_val is not None or y_val is not None:
-                check_order(X_val, y_val=y_val)
-                others = read_like(schema, X_val, type(self).__name__)
-                return data, task.label(others, y_val, "y_val", None, class_weight, None)
-            if self.early_stopping or self.checkpoint == "valid_loss":
-                return data.split(self.validation_fraction, seeds)
-            return data, None
-
         y, y_val = convert_targets(y), convert_targets(y_val)
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        check_order(X_val, y_val=y_val)
+        previous = self._record if self.warm_start and self.__sklearn_is_fitted__() else None
+        owner, class_weight, valid = type(self).__name__, params.get("class_weight"), None
         with ordinary_torch(device):
-            if self.warm_start and self.__sklearn_is_fitted__():
-                missing = as_missing(self.missing_values)
-                schema = replace(self._record.schema, missing_values=missing)
-                data, valid = label(schema, self._task, read_like(schema, X, type(self).__name__))
-                record = replace(self._record, schema=schema)
-                start = fitting.resume(params, record, data, device, seeds)
+            if previous:
+                schema = replace(previous.schema, missing_values=as_missing(self.missing_values))
+                panel, size = read_like(schema, X, owner), len(previous.model.members)
+                params |= {"scale": previous.training.scale} | (
+                    {"n_estimators": size} if size else {}
+                )
             else:
                 schema, panel = read_first(X, self.missing_values)
-                task = self._find_task(panel, y, sample_weight)
-                data, valid = label(schema, task, panel)
-                backbone = self._design(params, data.panel, task)
-                start = fitting.begin(params, schema, task, backbone, data, device, seeds)
-            self._adopt(fitting.finish(start, data, valid, began))
+            y = self._check_targets(panel, y)
+            task = previous.model.task if previous else self._find_task(panel, y, sample_weight)
+            data = task.label(panel, y, "y", sample_weight, class_weight, groups)
+            if X_val is not None or y_val is not None:
+                others = read_like(schema, X_val, owner)
+                valid = task.label(others, y_val, "y_val", None, class_weight, None)
+            backbone = previous.backbone if previous else self._design(params, data.panel, task)
+            job = Job(params, schema, task, backbone, panel, data, valid, device, seeds, previous)
+            self._adopt(fit(job, began))
         return self
 
     def to_onnx(self, path: StrPath, max_length: int | None = None) -> None:
@@ -129,7 +122,8 @@ class NeuralEstimator(SeriesEstimator):
 
         The graph maps ``series`` of shape (batch, channels, max_length), padded on the right with
         anything, and int64 ``lengths`` of shape (batch,), to ``probabilities`` or, for a
-        regressor, ``predictions``.
+        regressor, ``predictions``. A second output, ``usable``, marks the cases that had a usable
+        channel.
 
         Parameters
         ----------
@@ -152,6 +146,20 @@ class NeuralEstimator(SeriesEstimator):
     def nets_(self) -> list[Net]:
         self._placed_model()
         return self._record.nets
+
+    @property
+    def cv_score_(self) -> float:
+        self.check_is_fitted()
+        if (score := self._record.cv.score) is None:
+            raise AttributeError(
+                "This fit held no case out, so it has no cv_score_. That needs two cases or "
+                "groups for a class, and a fresh fit of two epochs or more, or else X_val."
+            )
+        return score
+
+    def _check_targets(self, panel: Panel, y: Any) -> Any:
+        """Return y as it should train."""
+        return y
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
         raise NotImplementedError
@@ -179,17 +187,13 @@ class NeuralEstimator(SeriesEstimator):
         super()._adopt(record)
         backbone, task = asdict(record.backbone), record.model.task
         self.architecture_ = backbone | {"n_classes": task.n_outputs}
-        shown = {
-            *self._get_param_names(),
-            "patch_size",
-            "stride",
-            "augment_strengths",
-            "probe_share",
-        }
-        settings = backbone | asdict(record.training)
-        self.resolved_params_ = {name: settings[name] for name in sorted(shown & settings.keys())}
+        settings = self.get_params(deep=False) | backbone | asdict(record.training)
+        kept = set(self._get_param_names()) - {"callbacks", "device", "verbose"}
+        self.resolved_params_ = {name: settings[name] for name in sorted(kept)}
+        self.augment_strengths_ = dict(record.training.augment_strengths)
+        self.part_weights_ = record.model.part_weights
         self.history_ = [
-            {"member": member, **summary(epoch)}
+            {"member": member, **epoch_numbers(epoch)}
             for member, epochs in enumerate(record.histories)
             for epoch in epochs
         ]

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from .. import inspection
-from ..data import memory
 from ..data.panel import Panel
+from ..exceptions import warn_unusable
 from ..fitting.record import Record
 from ..inputs.outputs import shaped_like
-from ..model.model import Model
 from ..model.novelty import Novelty
-from ..model.scaling import map_cases
-from ..model.screen import Screened, report_unusable
+from ..model.scaling import Mapped
+from ..model.screen import Screened
 from ..nn.backbone import Backbone
 from ..training.devices import inference
+from ..views import ENCODER_VIEWS
 from .base import NeuralEstimator
 
 
@@ -59,6 +59,14 @@ class CaseEstimator(NeuralEstimator):
         panel = self._read(X)
         return self._task.indexed(self._task.decode(self._values(panel)), panel.case_ids)
 
+    @property
+    def cv_predictions_(self) -> np.ndarray:
+        self.check_is_fitted()
+        cv = self._record.cv
+        values = np.full((cv.n_cases, cv.values.shape[1]), np.nan, np.float32)
+        values[cv.rows] = cv.values
+        return self._task.shaped(self._task.restore(torch.from_numpy(values)).numpy())
+
     def novelty(self, X: Any) -> np.ndarray:
         """Return a score for each case: larger is less like the training data.
 
@@ -69,14 +77,7 @@ class CaseEstimator(NeuralEstimator):
         X : array, list or DataFrame
             Series in any form that `fit` takes.
         """
-        novelty = self._placed_model().novelty
-        if novelty is None or not novelty.counts.any():
-            raise ValueError("This model was saved before novelty existed. Fit it again.")
-        rows, usable = self._map(X, lambda batch: novelty(batch.x, batch.lengths))
-        with inference(rows.device):
-            scores = novelty.distance(rows).cpu()
-        # Nothing is left of an unusable case, which may look like a class at rest.
-        return torch.where(usable, scores, scores + 100 * (1 + self.novelty_threshold_)).numpy()
+        return self._novelty(self._read(X))
 
     def embed(self, X: Any) -> np.ndarray:
         """Return the feature vectors that the network's head reads, of shape (cases, features).
@@ -90,8 +91,12 @@ class CaseEstimator(NeuralEstimator):
             Series in any form that `fit` takes.
         """
         model = self._placed_model()
-        parts: list[Any] = model.networks or [model.probe]
-        return self._rows(X, lambda x, n: torch.cat([part.features(x, n) for part in parts], 1))
+
+        def vectors(batch: Screened) -> Tensor:
+            parts = [network.features(batch.x, batch.lengths) for network in model.networks]
+            return torch.cat(parts or [*model.features(batch, ENCODER_VIEWS).values()], 1)
+
+        return self._rows(X, vectors)
 
     def embed_steps(self, X: Any, member: int = 0) -> list[inspection.StepEmbeddings]:
         """Return each case's tokens as they enter the encoder, with the steps that each covers.
@@ -105,7 +110,7 @@ class CaseEstimator(NeuralEstimator):
         """
         backbone = self._backbone(member)
         return self._each(
-            self._read(X), lambda x, start: inspection.step_embeddings(backbone, x, start)
+            self._read(X), lambda case, start: inspection.step_embeddings(backbone, case.x, start)
         )
 
     def attention_maps(self, X: Any, member: int = 0) -> list[Any]:
@@ -125,8 +130,8 @@ class CaseEstimator(NeuralEstimator):
         backbone, result = self._backbone(member), self._attention_type.from_maps
         return self._each(
             self._read(X),
-            lambda x, start: result(
-                inspection.attention(backbone, x), start + backbone.spans(x.shape[2])
+            lambda case, start: result(
+                inspection.attention(backbone, case.x), start + backbone.spans(case.x.shape[2])
             ),
         )
 
@@ -147,10 +152,10 @@ class CaseEstimator(NeuralEstimator):
         """
         X = list(X) if isinstance(X, Iterator) else X
         panel, model = self._read(X), self._placed_model()
-        position, room = self._task.locate(target), _batch_steps(model, panel)
+        position, room = self._task.locate(target), model.batch_steps(panel)
 
-        def shares(x: Tensor, start: int) -> np.ndarray:
-            values = inspection.attribution(model, x, position, max(1, room // x.shape[2]))
+        def shares(case: Screened, start: int) -> np.ndarray:
+            values = inspection.attribution(model, case, position, max(1, room // case.x.shape[2]))
             return np.pad(values, ((0, 0), (start, 0)))
 
         return shaped_like(X, self._each(panel, shares), self._record.schema)
@@ -159,34 +164,40 @@ class CaseEstimator(NeuralEstimator):
         super()._adopt(record)
         self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
 
+    def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
+        model = self._placed_model()
+        with inference(model.device):
+            return cast(Novelty, model.novelty).score(
+                panel, model.scaler, model.features, model.doubt, beyond
+            )
+
     def _values(self, X: Any) -> np.ndarray:
         """Return the probabilities or the numbers."""
         model = self._placed_model()
-        values, usable = self._map(X, model.answer)
-        report_unusable(usable.numpy(), "the average of the training targets")
+        values = self._map(X, model.answer, "the average of the training targets").rows
         return model.task.restore(values).cpu().numpy()
 
-    def _rows(self, X: Any, function: Callable[[Tensor, Tensor | None], Tensor]) -> np.ndarray:
-        rows, usable = self._map(X, lambda batch: function(batch.x, batch.lengths))
-        report_unusable(usable.numpy(), "the result of an empty case")
-        return rows.cpu().numpy()
+    def _rows(self, X: Any, function: Callable[[Screened], Tensor]) -> np.ndarray:
+        return self._map(X, function, "the result of an empty case").rows.cpu().numpy()
 
-    def _map(self, X: Any, function: Callable[[Screened], Tensor]) -> tuple[Tensor, Tensor]:
+    def _map(self, X: Any, function: Callable[[Screened], Tensor], outcome: str) -> Mapped:
+        """Apply `function` to batches, and warn that unusable cases get this `outcome`."""
         panel, model = self._read(X), self._placed_model()
         with inference(model.device):
-            return map_cases(function, panel, model.scaler, _batch_steps(model, panel))
+            mapped = model.map(function, panel)
+        warn_unusable(mapped.usable, mapped.faulty, outcome)
+        return mapped
 
-    def _each(self, panel: Panel, function: Callable[[Tensor, int], Any]) -> list[Any]:
+    def _each(self, panel: Panel, function: Callable[[Screened, int], Any]) -> list[Any]:
         """Apply `function` to each scaled case alone without its padding, and to its first step."""
-        model, results, usable = self._placed_model(), [], []
-        _batch_steps(model, panel)
+        model, results = self._placed_model(), []
+        self._rows(panel, lambda batch: batch.x[:, 0, 0])  # For its checks and warnings.
         with inference(model.device):
             for index in np.arange(len(panel))[:, None]:
-                x, lengths, seen, starts = model.scaler.load(panel, index)
-                x = x if lengths is None else x[..., : int(lengths)]
-                results.append(function(x, 0 if starts is None else int(starts)))
-                usable.append(seen is None or bool(seen.any()))
-        report_unusable(np.array(usable), "the result of an empty case")
+                case = model.scaler.load(panel, index)
+                x = case.x if case.lengths is None else case.x[..., : int(case.lengths)]
+                start = 0 if case.starts is None else int(case.starts)
+                results.append(function(Screened(x, None, lost=case.lost), start))
         return results
 
     def _backbones(self) -> list[Any]:
@@ -199,14 +210,3 @@ class CaseEstimator(NeuralEstimator):
         if member not in range(len(backbones)):
             raise ValueError(f"member must be 0 to {len(backbones) - 1}; got {member!r}.")
         return backbones[member]
-
-
-def _batch_steps(model: Model, panel: Panel) -> int:
-    """Return the most padded steps in a batch, or raise if a case is out of reach."""
-    parts: list[Any] = [network.backbone for network in model.networks[:1]]
-    for backbone in parts:
-        memory.check_size(backbone, panel, model.device, None)
-    views = [model.probe.features.views] if model.probe else []
-    for part in views:
-        memory.check_views(part, panel, model.device)
-    return memory.prediction_steps(parts + views, panel, model.device)

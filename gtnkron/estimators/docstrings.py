@@ -7,9 +7,9 @@ from typing import TypeVar
 
 PARAMETERS = """\
 pretrained : bool or "auto"
-    Whether to add the pretrained encoder, with a closed-form head, to the trained network. Where
-    long cases or many channels make it costly, "auto" gives that head a summary of the spectra
-    instead. False leaves the network alone.
+    True adds ridge regressions on fixed views of the series to the trained network. Two of the
+    views come from the pretrained encoder, and "auto" leaves those out where many cases and
+    channels make them costly. False leaves the network alone.
 d_model : int
     The width of a token.
 n_heads : int
@@ -45,7 +45,7 @@ batch_size : int or "auto"
     The most cases in a batch. "auto" is about 32, and fewer for very large cases.
 max_epochs : int or "auto"
     Passes over the data. "auto" gives a few hundred steps, and more for larger sets. 0 trains no
-    network, and leaves the pretrained encoder and its head to predict alone.
+    network, and leaves the ridges to predict alone.
 augment : bool or {"warp", "shift"}
     "warp" bends time and mixes channels; "shift" shifts, crops and rescales. True picks by length.
     Either is weakened as far as the training data shows that it would hide a label.
@@ -64,8 +64,10 @@ warm_start : bool
     Whether `fit` goes on from the fitted weights, with the same scaling and architecture.
 early_stopping : bool
     Whether to stop when the validation loss no longer falls.
-validation_fraction : float
-    The share of cases held out when validation is needed and `fit` gets no ``X_val``.
+validation_fraction : float or "auto"
+    The share of the cases that is held out if `fit` gets no ``X_val``. "auto" is 0.2, which the
+    network leaves out for three quarters of its epochs, or 0.1 for early stopping. 0 holds none
+    out, and leaves the network uncalibrated.
 n_iter_no_change : int
     The epochs without a lower validation loss after which early stopping stops.
 checkpoint : {"auto", "last", "train_loss", "valid_loss"}
@@ -118,9 +120,15 @@ n_iter_ : int
 history_ : list of dict
     A row for each member and epoch: ``member``, ``epoch``, ``train_loss``, ``learning_rate``,
     ``dur`` in seconds and, with validation, ``valid_loss`` and ``valid_acc`` or ``valid_r2``.
+cv_score_ : float
+    `score` on the training cases that were held out, or else on ``X_val``. It is absent if no
+    case could be held out.
+part_weights_ : dict
+    The share that the network and each ridge have in a prediction.
 resolved_params_ : dict
-    The parameters with every "auto" resolved, ``augment_strengths``, and ``probe_share``: the
-    weight of the closed-form head.
+    The parameters with "auto" resolved. Given to the constructor, they fit the same model.
+augment_strengths_ : dict
+    The strength, from 0 to 1, at which each augmentation was found harmless.
 architecture_ : dict
     The arguments that build the network in `gtnkron.nn`.
 fit_time_ : int
@@ -129,6 +137,10 @@ nets_ : list of skorch nets
     One for each member, with its history. A net takes raw series, and predicts with its network
     alone: positions in ``classes_``, or targets in their own units. Its ``module_`` takes scaled
     series."""
+
+CV_PREDICTIONS = """\
+cv_predictions_ : ndarray
+    Each training case's probabilities or predictions from when it was held out, or else NaN."""
 
 NOVELTY = """\
 novelty_threshold_ : float
@@ -155,6 +167,7 @@ def with_shared_docs(cls: T) -> T:
                 f"{name} : {kind}, {default}{meaning}".replace("default=None", "optional")
             )
     parts = {"parameters": "\n".join(entries), "attributes": ATTRIBUTES, "novelty": NOVELTY}
+    parts["cv_predictions"] = CV_PREDICTIONS
     for name, part in (parts | {"gtn": GTN_PAPER, "krontime": KRONTIME_PAPER}).items():
         text = text.replace(f"{{{name}}}", part)
     cls.__doc__ = text

@@ -16,13 +16,19 @@ from ..nn.spectral import usual_stride
 from ..tasks import Task
 from ..training.callbacks import unnamed
 from ..training.config import TrainingConfig, pick
+from ..views import VIEWS, View
+from ..views.encoder import EncoderView
 
 Params = Mapping[str, Any]
 
 # Above this many channels, full attention across them would cost more than all the rest.
 MANY_CHANNELS = 256
-# With more cases than this, a network leads, and the pretrained encoder reads a sample of them.
-FEW_CASES = 2000
+# The ridges are fitted on a sample: at most so many cases beside a network, and so many alone.
+RIDGE_CASES, RIDGE_CASES_ALONE = 2000, 8192
+# Their features hold at most this many floats in all.
+RIDGE_FLOATS = 2**27
+# "auto" takes the pretrained encoder if it would read at most this many series.
+ENCODER_SERIES = 2**14
 
 
 def gtn_config(params: Params, panel: Panel) -> GTNConfig:
@@ -67,30 +73,65 @@ def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
     return {"embedding": embedding, "patch_size": int(patch_size), "stride": int(stride)}
 
 
+def view_names(params: Params, panel: Panel) -> list[str]:
+    """Return every view, less the encoder's two where "auto" finds them too costly."""
+    pretrained = params.get("pretrained", False)
+    n_series = min(len(panel), RIDGE_CASES) * min(panel.n_channels, View.max_streams)
+    if pretrained == "auto" and params["max_epochs"] != 0 and n_series > ENCODER_SERIES:
+        return [name for name, view in VIEWS.items() if not issubclass(view, EncoderView)]
+    return list(VIEWS) if pretrained else []
+
+
+def n_ridge_cases(params: Params, n_features: int) -> int:
+    most = RIDGE_CASES if params["max_epochs"] != 0 else RIDGE_CASES_ALONE
+    return min(most, RIDGE_FLOATS // n_features)
+
+
+def needs_validation(params: Params) -> bool:
+    return params["early_stopping"] or params["checkpoint"] == "valid_loss"
+
+
+def validation_fraction(params: Params) -> float:
+    """Cases that never train cost more than those that sit out some epochs, so fewer are taken."""
+    if params["validation_fraction"] != "auto":
+        return params["validation_fraction"]
+    return 0.1 if needs_validation(params) else 0.2
+
+
+def network_effort(ridge_loss: float, share_read: float) -> float:
+    """The better the ridges did, relative to chance, the fewer steps a network takes.
+
+    That counts only for the share of the cases which the ridges read.
+    """
+    return 1 - 0.72 * share_read * (1 - min(ridge_loss, 1) ** 2)
+
+
 def training_config(
     params: Params,
     task: Task,
     panel: Panel,
     backbone: Backbone,
     embedding: str,
-    overlap: float,
+    n_distinct: float,
     effort: float,
+    pretrained: bool | str,
 ) -> TrainingConfig:
     """Choose the augmentation, the batch size, the epochs, the schedule and the checkpoint.
 
-    Each stretch of data occurs in `overlap` cases, and counts once.
+    `effort` is the share of its usual gradient steps that a network takes.
     """
     n_cases, length = len(panel), math.ceil(panel.lengths.mean())
     augment, batch_size, epochs = params["augment"], params["batch_size"], params["max_epochs"]
     if augment and not isinstance(augment, str):
         augment = "warp" if embedding == "conv" or length < 256 else "shift"
-    n_distinct = n_cases / overlap
     if batch_size == "auto":
         wanted = task.batch_size(n_distinct, backbone.n_tokens(length))
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
         updates = effort * task.n_updates * max(1, n_distinct / 300) ** 0.3
-        epochs = max(math.ceil(3 / overlap), round(updates / ceil_div(n_cases, batch_size)))
+        epochs = max(
+            math.ceil(3 * n_distinct / n_cases), round(updates / ceil_div(n_cases, batch_size))
+        )
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":
         checkpoint = "valid_loss" if params["early_stopping"] else "last"
@@ -99,6 +140,8 @@ def training_config(
         TrainingConfig,
         params,
         augment=augment,
+        pretrained=pretrained,
+        validation_fraction=validation_fraction(params),
         batch_size=int(batch_size),
         max_epochs=int(epochs),
         checkpoint=checkpoint,

@@ -1,196 +1,331 @@
-"""From checked data to a fitted record. A fresh fit and a warm one differ only in their start."""
+"""One fit, from checked data to a record.
+
+Ridges on views and the networks each predict cases that they have not seen. Those predictions
+decide how much each counts, and give the sets, the intervals and the held-out score.
+"""
 
 import time
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
+from torch import Tensor
 
 from ..data import memory
 from ..data.labelled import Labelled
-from ..data.overlap import repetition
+from ..data.panel import Panel
 from ..data.schema import Schema
+from ..exceptions import warn_unusable
+from ..model.conformal import CONFORMAL, Conformal
+from ..model.features import FeatureSet
 from ..model.model import Blend, Model
-from ..model.probe import Probe, hedge
+from ..model.novelty import Novelty
+from ..model.ridges import Table
 from ..model.scaling import Scaler, map_cases
-from ..model.screen import report_unusable
-from ..nn.backbone import Backbone, BackboneConfig
+from ..nn.backbone import BackboneConfig
 from ..tasks import Task
-from ..training.augmenting import AUGMENTATIONS, jitter
 from ..training.config import TrainingConfig
 from ..training.devices import seeded
-from ..training.feeding import Criterion, serve
-from ..training.harmless import harmless_strengths
-from ..training.run import Epochs, Observers, train
+from ..training.run import Observers
+from ..views import ENCODER_VIEWS
 from . import defaults
-from .division import Division, check_trainable, divide, needs_full_effort, probe_features
-from .record import Record, architecture_name, new_network, skeleton
+from .blending import HeldOut, blended, fit_blend, prior_blend, stands_in
+from .networks import Trained, augment_strengths, network_outputs, train_networks
+from .novelty import fit_novelty
+from .record import CrossValidation, Record, skeleton
+from .ridges import FittedRidges, fit_ridges, update_ridges
+from .splitter import Splitter
+from .stacker import Evidence
 
-# In a warm start at a lower learning rate than this, the probe too moves only part of the way.
+# In a warm start at a lower learning rate than this, the ridges too move only part of the way.
 FULL_PACE = 3e-3
 
 
 @dataclass(frozen=True)
-class Start:
-    """A model of the fit's own, and all else that the fit goes on from."""
+class Job:
+    """What a fit is given."""
 
-    schema: Schema
-    backbone: BackboneConfig
-    model: Model
     params: Mapping[str, Any]
+    schema: Schema
+    task: Task
+    backbone: BackboneConfig
+    panel: Panel
+    """X, with its cases of weight zero."""
+    data: Labelled
+    valid: Labelled | None
+    """The user's validation cases."""
+    device: torch.device
     seeds: np.random.Generator
-    n_fits: int = 0
-    probe_share: float | None = None
-    """The probe's weight, if an earlier fit settled it."""
+    previous: Record | None
+    """The fit that a warm start goes on from."""
 
 
-def begin(
-    params: Mapping[str, Any],
-    schema: Schema,
-    task: Task,
-    backbone: BackboneConfig,
-    data: Labelled,
-    device: torch.device,
-    seeds: np.random.Generator,
-) -> Start:
-    """Start from the scaling of these cases, with nothing learned about their targets."""
-    scaler = Scaler.learn(data.panel, data.strata, params["scale"]).place(device)
-    with seeded(seeds, device):
-        features = probe_features(params, task, data.panel, scaler)
-    probe = None if features is None else Probe(features, task.n_outputs)
-    model = Model(task, scaler, task.prior(data), probe=probe).place(device)
-    return Start(schema, backbone, model, params, seeds)
+class Split(NamedTuple):
+    data: Labelled
+    splitter: Splitter
+    valid: Labelled | None
+    """Cases on which nothing trains."""
 
 
-def resume(
-    params: Mapping[str, Any],
-    record: Record,
-    data: Labelled,
-    device: torch.device,
-    seeds: np.random.Generator,
-) -> Start:
-    """Start from a copy of a fitted model, with its scaling, architecture and parts."""
-    model = deepcopy(record.model).place(device)
-    model.scaler.screen.learn(data.panel, data.strata)
-    model.scaler.warn_of_silenced(data.panel)
-    size = len(model.members) or params["n_estimators"]
-    params = {**params, "scale": record.training.scale, "n_estimators": size}
-    share = record.training.probe_share if model.members else None
-    # The same random_state repeats the validation split, but must not repeat the batches.
-    seeds = np.random.default_rng([int(seeds.integers(2**63)), record.n_fits])
-    return Start(record.schema, record.backbone, model, params, seeds, record.n_fits, share)
+class Viewed(NamedTuple):
+    """The sample of the training cases that the ridges read, and what came of it."""
+
+    sample: np.ndarray
+    features: FeatureSet
+    table: Table
+    fitted: FittedRidges | None
 
 
-def finish(start: Start, data: Labelled, valid: Labelled | None, began: float) -> Record:
-    """Fit the probe, train the networks, and blend the two."""
-    model, seeds = start.model, start.seeds
-    check_trainable(start.params, model.is_pretrained)
-    if (examples := model.task.examples(data)) is not data:  # A whole window may be at rest.
-        model.scaler.screen.learn(examples.panel, examples.strata)
-    scaler, task, shell = model.scaler, model.task, skeleton(start.backbone, model.task)
-    if valid is not None:
-        usable = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)[1].numpy()
-        report_unusable(usable, "no part in validation", "the validation data")
-        valid = valid[usable]
-    division = _fit_probe(start, data)
-    # A network that may memorise a number for each window soon does, so overlap is measured.
-    overlap = repetition(data.panel) if task.memorises else 1.0
-    settings = (start.params, task, data.panel, shell.backbone, start.backbone.embedding, overlap)
-    config = defaults.training_config(*settings, division.effort)
-    histories: list[Epochs] = [[] for _ in model.members]
-    if config.max_epochs:
-        for part in filter(None, (data, valid)):
-            memory.check_size(shell.backbone, part.panel, model.device, config.batch_size)
-        with seeded(seeds, model.device):
-            strengths = _strengths(model, shell.backbone, config, examples, overlap, division.slack)
-        if needs_full_effort(model.is_pretrained, strengths):
-            config = defaults.training_config(*settings, effort=1)
-        config = replace(config, augment_strengths=strengths)
-        histories = [_train(start, config, data, valid, i) for i in range(config.n_estimators)]
+def fit(job: Job, began: float) -> Record:
+    split = _split(job)
+    seeds = np.random.default_rng([job.seeds.integers(2**63), _n_fits(job)])
+    blank = _blank_model(job, split.data)
+    split = split._replace(valid=_usable(split.valid, blank.scaler))
+    with seeded(seeds, job.device):
+        viewed = _fit_ridges(job, blank, split, seeds)
+        config = _configure(job, blank, split, viewed)
 
-    share = division.probe_share if model.members else 1.0
-    model.probe = model.probe if share else None
-    config = replace(config, pretrained=model.is_pretrained, probe_share=share)
-    model.blend = Blend((1 - share) * task.sharpness(config.label_smoothing), share)
-    model.eval()
-    if valid is not None:
-        model.blend = _calibrated(model, shell.backbone, config, valid)
-    if model.novelty:
-        model.novelty.learn(data, scaler, seeds)
-    seconds = time.perf_counter() - began
+    held = _hold_out(job, config, split, seeds)
+    is_scored = (held & split.splitter.scorable)[viewed.sample]
+    scored = split.data[viewed.sample[is_scored]] if held.any() else split.valid
+    trained = _train(job, blank, config, split, held * is_scored.any(), scored, seeds)
+    blend, held_out = _stack(job, blank, split, viewed, trained, is_scored, config)
+
+    ridges = viewed.fitted and viewed.fitted.ridges
+    with seeded(seeds, job.device):
+        novelty = _fit_novelty(job, blank, split, viewed, seeds)
+    needed = {*ENCODER_VIEWS, *novelty.views, *(ridges.views if ridges else ())}
+    parts = (trained.networks, viewed.features.only(needed), ridges, blend)
+    conformal = _fit_conformal(job, blank, held_out)
+    model = Model(job.task, blank.scaler, blank.prior, *parts, novelty, conformal).eval()
     return Record(
-        start.schema, start.backbone, config, model, tuple(histories), start.n_fits + 1, seconds
+        job.schema,
+        job.backbone,
+        config,
+        model,
+        tuple(trained.histories),
+        _cross_validation(job, blank, held_out),
+        _n_fits(job) + 1,
+        time.perf_counter() - began,
     )
 
 
-def _fit_probe(start: Start, data: Labelled) -> Division:
-    """Fit the probe, if there is one. Return what that leaves for the networks."""
-    model = start.model
-    if model.probe is None:
-        return Division()
-    pace = min(1, start.params["learning_rate"] / FULL_PACE) if start.n_fits else 1
-    loss = model.probe.learn(data, model.scaler, model.task, model.prior, start.seeds, pace)
-    division = divide(model.task, data.panel, start.backbone.embedding, model.is_pretrained, loss)
-    if start.probe_share is None:
-        return division
-    return replace(division, probe_share=start.probe_share)
+def _n_fits(job: Job) -> int:
+    return job.previous.n_fits if job.previous else 0
 
 
-def _strengths(
-    model: Model,
-    backbone: Backbone,
-    config: TrainingConfig,
-    examples: Labelled,
-    overlap: float,
-    slack: float,
-) -> dict[str, float]:
-    if not isinstance(config.augment, str):
-        return {}
-    classes = replace(examples, targets=examples.strata)
-    sample = serve(
-        classes, config.batch_size, model.scaler, backbone, shuffle=True, once=True
-    ).sample()
-    changes = AUGMENTATIONS[config.augment]
-    chosen = harmless_strengths((jitter, *changes) if overlap > 2 else changes, sample, slack)
-    always = ("silence",) * (examples.panel.n_channels > 1) + model.task.augmentations
-    return {change.__name__: strength for change, strength in chosen} | dict.fromkeys(always, 1.0)
+def _split(job: Job) -> Split:
+    """Take validation cases from the data, if training needs them and the user gave none."""
+    data, params, splitter = job.data, job.params, Splitter.from_data(job.data)
+    if job.valid is not None or not defaults.needs_validation(params):
+        return Split(data, splitter, job.valid)
+    held = splitter.hold_out(defaults.validation_fraction(params), job.seeds)
+    if not held.any():
+        raise ValueError(
+            f"No {'case' if data.groups is None else 'group'} can be held out for validation, "
+            "since validation_fraction is 0 or a whole class would leave training. Pass X_val "
+            "and y_val, or set early_stopping=False and checkpoint='last'."
+        )
+    valid = held & splitter.separate if (held & splitter.separate).any() else held
+    return Split(data[~held], splitter[~held], replace(data, groups=splitter.units)[valid])
+
+
+def _blank_model(job: Job, data: Labelled) -> Model:
+    """Return a model with the scaling and the prior, and no parts."""
+    if job.previous is None:
+        scaler, prior = Scaler.from_data(data.panel, job.params["scale"]), job.task.prior(data)
+    else:
+        scaler, prior = deepcopy(job.previous.model.scaler), job.previous.model.prior
+        scaler.screen.fit(data.panel)
+        scaler.warn_of_silenced(data.panel)
+    if (examples := job.task.examples(data)) is not data:  # A whole window may be at rest.
+        scaler.screen.fit(examples.panel)
+    return Model(job.task, scaler, prior).place(job.device)
+
+
+def _usable(valid: Labelled | None, scaler: Scaler) -> Labelled | None:
+    if valid is None:
+        return None
+    _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)
+    if not usable.any():
+        raise ValueError("No case in the validation data is usable. Check its units and sensors.")
+    warn_unusable(usable, faulty, "no part in validation")
+    return valid[usable]
+
+
+def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator) -> Viewed:
+    old, panel = job.previous and job.previous.model, split.data.panel
+    if old:
+        features = deepcopy(old.features).to(job.device)
+    else:
+        n_cases = min(len(panel), defaults.n_ridge_cases(job.params, 1))
+        features = FeatureSet.for_data(defaults.view_names(job.params, panel), panel, n_cases)
+    if not features:
+        if job.params["max_epochs"] == 0:
+            raise ValueError(
+                "max_epochs=0 would train nothing without the pretrained encoder. Raise "
+                "max_epochs, or fit afresh with pretrained=True where the estimator has it."
+            )
+        return Viewed(split.splitter.sample(defaults.RIDGE_CASES_ALONE, seeds), features, {}, None)
+    n_cases = defaults.n_ridge_cases(job.params, sum(features.widths.values()))
+    sample = split.splitter.sample(n_cases, seeds)
+    problem = (split.data[sample], split.splitter[sample], job.task, blank.prior)
+    if old and old.ridges:
+        table = features.describe(panel[sample], blank.scaler)
+        fitted = update_ridges(deepcopy(old.ridges).to(job.device), table, *problem, _pace(job))
+    else:
+        table = features.fit(panel[sample], blank.scaler)
+        fitted = fit_ridges(table, *problem)
+    return Viewed(sample, features, table, fitted)
+
+
+def _pace(job: Job) -> float:
+    return min(1, job.params["learning_rate"] / FULL_PACE)
+
+
+def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> TrainingConfig:
+    data, task, backbone = split.data, job.task, skeleton(job.backbone, job.task).backbone
+    loss = viewed.fitted.loss if viewed.fitted else 1
+    n_distinct = task.n_distinct(len(data), split.splitter.repetition)
+    config = defaults.training_config(
+        job.params,
+        task,
+        data.panel,
+        backbone,
+        job.backbone.embedding,
+        n_distinct,
+        defaults.network_effort(loss, len(viewed.sample) / len(data)),
+        "texture" in viewed.features or ("auto" if viewed.features else False),
+    )
+    if not config.max_epochs:
+        return config
+    for part in filter(None, (data, split.valid)):
+        memory.check_size(backbone, part.panel, job.device, config.batch_size)
+    noisy = len(data) > 2 * n_distinct
+    strengths = augment_strengths(blank, backbone, config, task.examples(data), noisy)
+    return replace(config, augment_strengths=strengths)
+
+
+def _hold_out(
+    job: Job, config: TrainingConfig, split: Split, seeds: np.random.Generator
+) -> np.ndarray:
+    """Mark the cases that the networks leave out at first. A warm start may have seen any."""
+    if split.valid is not None or job.previous or config.max_epochs < 2:
+        return np.zeros(len(split.data), bool)
+    return split.splitter.hold_out(config.validation_fraction, seeds)
 
 
 def _train(
-    start: Start, config: TrainingConfig, data: Labelled, valid: Labelled | None, member: int
-) -> Epochs:
-    """Train one member of the ensemble, which is made first if the model lacks it."""
-    model, params = start.model, start.params
-    with seeded(start.seeds, model.device):
-        if member == len(model.members):
-            network = new_network(start.backbone, model.task).to(model.device)
-            batches = serve(
-                data, config.batch_size, model.scaler, network.backbone, True, once=True
-            )
-            network.adapt(batch[:2] for batch in batches.sample())
-            network.head.start_at(model.task.unlink(model.prior).flatten())
-            model.members.append(network)
-        observers = Observers(params["callbacks"] or (), params["verbose"])
-        title = f"{architecture_name(start.backbone)} {member + 1}/{config.n_estimators}"
-        network = model.networks[member]
-        return train(network, model, config, start.schema, data, valid, observers, title)
+    job: Job,
+    blank: Model,
+    config: TrainingConfig,
+    split: Split,
+    held: np.ndarray,
+    scored: Labelled | None,
+    seeds: np.random.Generator,
+) -> Trained:
+    old = job.previous.model.networks if job.previous else []
+    fitted = [deepcopy(network).to(job.device) for network in old]
+    if not config.max_epochs:
+        outputs = [network_outputs(blank, n, scored) for n in fitted if scored is not None]
+        mean = torch.stack(outputs).mean(0) if outputs else None
+        return Trained(fitted, [[] for _ in fitted], mean)
+    observers = Observers(job.params["callbacks"] or (), job.params["verbose"])
+    cases = (split.data, split.valid, held, scored)
+    return train_networks(blank, fitted, job.backbone, config, job.schema, *cases, observers, seeds)
+
+
+def _stack(
+    job: Job,
+    blank: Model,
+    split: Split,
+    viewed: Viewed,
+    trained: Trained,
+    is_scored: np.ndarray,
+    config: TrainingConfig,
+) -> tuple[Blend, HeldOut | None]:
+    """Return the blend, and the whole model's outputs for all cases that it can give them for."""
+    fitted, splitter, old = viewed.fitted, split.splitter[viewed.sample], job.previous
+    sharpness = 1 + 3 * config.label_smoothing
+    prior = prior_blend(fitted and fitted.loss, bool(trained.networks), sharpness)
+    if old and len(old.model.members) == len(trained.networks):
+        prior = old.model.blend
+    sampled = None
+    if fitted and not old and splitter.scorable.any():
+        sampled = HeldOut(split.data[viewed.sample], splitter.units, fitted.outputs)
+
+    if (cases := split.valid) is not None:
+        units = np.arange(len(cases)) if cases.groups is None else cases.groups
+        ridges = (
+            fitted
+            and fitted.ridges(viewed.features.describe(cases.panel, blank.scaler, True)).cpu()
+        )
+        evidence = Evidence.from_data(cases, job.task, blank.prior)
+    elif trained.outputs is not None:
+        cases, units = split.data[viewed.sample[is_scored]], splitter.units[is_scored]
+        ridges = fitted and fitted.outputs[torch.from_numpy(is_scored)]
+        evidence = Evidence.from_data(cases, job.task, blank.prior, splitter.repetition)
+    else:
+        return prior, sampled and sampled[splitter.scorable]
+
+    blend = fit_blend(evidence, prior, trained.outputs, ridges, proven=bool(old))
+    whole = blended(blend, trained.outputs, ridges)
+    if (
+        sampled
+        and ridges is not None
+        and split.valid is None
+        and stands_in(evidence, ridges, whole)
+    ):
+        outputs = sampled.outputs.index_put((torch.from_numpy(is_scored),), whole)
+        return blend, replace(sampled, outputs=outputs)[splitter.scorable]
+    return blend, HeldOut(cases, units, whole)
+
+
+def _fit_novelty(
+    job: Job, blank: Model, split: Split, viewed: Viewed, seeds: np.random.Generator
+) -> Novelty:
+    old = job.previous and job.previous.model.novelty
+    data, splitter = split.data[viewed.sample], split.splitter[viewed.sample]
+    if (examples := job.task.examples(data)) is not data:
+        data, splitter = examples, Splitter.from_data(examples)
+    doubt = None
+    if viewed.fitted:
+        values = job.task.link(job.task.unlink(blank.prior).cpu() + viewed.fitted.outputs)
+        doubt = job.task.doubt(values)
+    return fit_novelty(
+        old, data.panel, blank.scaler, splitter, job.task.n_strata, viewed.table, doubt
+    )
+
+
+def _values(blank: Model, held_out: HeldOut) -> Tensor:
+    return blank.task.link(blank.task.unlink(blank.prior) + held_out.outputs.to(blank.device))
 
 
 @torch.no_grad()
-def _calibrated(model: Model, backbone: Backbone, config: TrainingConfig, valid: Labelled) -> Blend:
-    """Rescale both factors of the blend, as far as the validation cases give reason to."""
-    octaves = np.arange(-8, 7) / 3
-    moves = list(product(*(octaves if part else [0] for part in (model.members, model.probe))))
-    blends = [Blend(model.blend.networks * 2**a, model.blend.probe * 2**b) for a, b in moves]
-    criterion = Criterion(model.task, model.prior, hedge(len(valid)), 0.0)
-    totals = model.prior.new_tensor([a**2 + b**2 for a, b in moves])  # A doubling costs one nat.
-    for batch in serve(valid, config.batch_size, model.scaler, backbone, once=True).batches():
-        parts = model.parts(batch.x, batch.lengths)
-        losses = [criterion(model.blended(b, *parts), batch.targets, batch.weights) for b in blends]
-        totals += len(batch.x) * torch.stack(losses)
-    best = blends[int(totals.argmin())]
-    return Blend(float(best.networks), float(best.probe))
+def _fit_conformal(job: Job, blank: Model, held_out: HeldOut | None) -> Conformal | None:
+    if (kind := CONFORMAL.get(job.task.kind)) is None:
+        return None
+    if held_out is None and job.previous:
+        return deepcopy(job.previous.model.conformal).to(job.device)  # type: ignore[union-attr]
+    conformal = kind(0, job.task.n_outputs, job.schema.n_channels).to(job.device)
+    if held_out is not None:
+        ideal = job.task.ideal(torch.from_numpy(held_out.data.targets)).to(job.device)
+        cases = (held_out.data.panel, blank.scaler, held_out.units)
+        conformal.fit(_values(blank, held_out), ideal, *cases)
+    return conformal
+
+
+def _cross_validation(job: Job, blank: Model, held_out: HeldOut | None) -> CrossValidation:
+    rows, values = np.zeros(0, int), np.zeros((0, job.task.n_outputs), np.float32)
+    if held_out is None:
+        return CrossValidation(None, len(job.panel), rows, values)
+    data, outputs = held_out.data, job.task.unlink(blank.prior).cpu() + held_out.outputs
+    score = job.task.held_out_score(outputs, *map(torch.from_numpy, (data.targets, data.weights)))
+    if job.valid is None and data.panel.cases is job.panel.cases:  # Not windows cut from X.
+        rows = pd.Index(job.panel.rows).get_indexer(data.panel.rows)
+        values = job.task.link(outputs).numpy()
+    return CrossValidation(score, len(job.panel), rows, values)

@@ -92,7 +92,7 @@ RULES = {
     "n_estimators": COUNT,
     "warm_start": FLAG,
     "early_stopping": FLAG,
-    "validation_fraction": number("a number in (0, 1)", lambda v: 0 < v < 1),
+    "validation_fraction": AUTO | SHARE,
     "n_iter_no_change": COUNT,
     "checkpoint": one_of("auto", "last", "train_loss", "valid_loss"),
     "device": instance("a name such as 'cpu' or 'cuda'", str, torch.device),

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..data.schema import Schema
@@ -41,6 +42,16 @@ def skeleton(config: BackboneConfig, task: Task) -> Network:
 
 
 @dataclass(frozen=True)
+class CrossValidation:
+    """The model's score on the cases that were held out, and its values for those in X."""
+
+    score: float | None
+    n_cases: int
+    rows: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
 class Record:
     """A fitted model. `gtnkron.saving` stores it, and the fitted attributes are read off it."""
 
@@ -50,6 +61,7 @@ class Record:
     model: Model
     histories: tuple[Epochs, ...]
     """skorch's history of each member's last fit."""
+    cv: CrossValidation
     n_fits: int
     fit_seconds: float
 
@@ -61,7 +73,7 @@ class Record:
         ]
 
 
-def summary(epoch: dict[str, Any]) -> dict[str, float]:
+def epoch_numbers(epoch: dict[str, Any]) -> dict[str, float]:
     """Return the numbers of an epoch, without its batches and flags."""
     return {
         key: value if isinstance(value, int) else float(value)

@@ -135,7 +135,7 @@ class _Intervals:
         single = self.gaps[counts == 1]
         share = len(single) / len(counts)
         # Rows that are lost at random leave mostly single steps, and, if many are, longer holes.
-        is_sparse = share <= (0.5 if counts.max() > 2 else 0.6)
+        is_sparse = share <= 0.8 - 0.1 * min(counts.max(), 4)
         if period is None or is_sparse or (share > 0.9 and _wanders(single)):
             return None
         is_daily = self.unit == "s" and abs(period / DAY - 1) < TOLERANCE

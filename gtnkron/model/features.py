@@ -1,128 +1,180 @@
-"""What a closed-form head reads: the pretrained encoder's views, or a summary of the spectra."""
+"""Views as standardised features: what the ridges, `novelty` and `SeriesEncoder` read."""
 
 import math
-from collections.abc import Callable
-from typing import Generic, Self, TypeVar
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data import memory
 from ..data.panel import Panel
-from ..nn.summary import Summary, SummaryConfig
-from ..nn.views import Views, ViewsConfig
+from ..nn.series import zero_steps
+from ..views import VIEWS, View
 from .scaling import Scaler, map_cases
+from .screen import Screened
 
-# A head is fitted on a sample of at most this many cases, and this many features in all.
-MAX_CASES, MAX_FLOATS = 2**14, 2**27
-# A summary is compared with at most this many training cases, which hold this many floats in all.
-MAX_LANDMARKS, LANDMARK_FLOATS = 1024, 2**22
 # A standardised feature is clipped here, so that no single one can decide.
 CLIP = 6
 
-Reader = TypeVar("Reader", Views, Summary)
 
+class Features(nn.Module):
+    """One view of the channels, standardised."""
 
-class Features(nn.Module, Generic[Reader]):
-    """The views of a series, standardised. A lost channel's features are their training means."""
-
+    blend: Tensor | None
+    """(streams, channels), if there are more channels than the view reads."""
+    imputed: Tensor
+    """(streams, 1): whether a lost stream's features are their training means. They are not if
+    training lost it too, since that may tell the target."""
     center: Tensor
     spread: Tensor
 
-    def __init__(self, views: Reader, max_cases: int = MAX_CASES) -> None:
+    def __init__(self, view: View, n_channels: int) -> None:
         super().__init__()
-        self.views: Reader = views
-        self.widths = list(views.widths.values())
-        self.max_cases = min(max_cases, MAX_FLOATS // sum(self.widths))
-        for name in ("center", "spread"):
-            self.register_buffer(name, views.rests.new_zeros(sum(self.widths), dtype=torch.float32))
+        self.view, self.width, blended = view, view.width, view.n_streams < n_channels
+        self.register_buffer("blend", torch.zeros(view.n_streams, n_channels) if blended else None)
+        self.register_buffer("imputed", torch.ones(view.n_streams, 1, dtype=torch.bool))
+        self.register_buffer("center", torch.zeros(view.width))
+        self.register_buffer("spread", torch.ones(view.width))
 
-    def note_rests(self, panel: Panel, scaler: Scaler) -> Self:
-        """Mark the channels that are all zeros in several cases, so that zeros mean no loss."""
-        self.views.rests = self._map(self.views.is_silent, panel, scaler)[0].sum(0) > 1
-        return self.eval()
+    def fit_view(self, sample: Sequence[Screened], lost: Tensor) -> None:
+        """`lost` marks the channels that each training case lacks."""
+        if self.blend is not None:
+            steps = torch.cat([zero_steps(*batch[:2]).mT.flatten(0, 1) for batch in sample])
+            steps = steps[:: 1 + len(steps) // 2**14].cpu()
+            axes = torch.svd_lowrank(steps, min(len(steps), len(self.blend)))[2].T
+            self.blend[: len(axes)] = axes
+        else:
+            self.imputed[:] = lost.sum(0) < 2
+        self.view.fit([(self._streams(batch), batch.lengths) for batch in sample])
 
-    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return self._standardize(self.views(x, lengths))
-
-    def describe(self, panel: Panel, scaler: Scaler) -> tuple[Tensor, Tensor]:
-        """Return the cases' features, and whether each case is usable."""
-        return self._map(self, panel, scaler)
-
-    def learn(self, panel: Panel, scaler: Scaler) -> Tensor:
-        """Set the means and deviations from these cases, and return their features."""
-        raw = self._map(self.views, panel, scaler)[0]
+    def fit(self, raw: Tensor) -> Tensor:
+        """Learn the means and deviations of the training cases, and return their features."""
         self.center = raw.nanmean(0).nan_to_num()
         self.spread = (raw - self.center).square_().nanmean(0).nan_to_num().sqrt() + 1e-3
-        return self._standardize(raw)
+        return self.transform(raw)
 
-    def _map(
-        self, function: Callable[..., Tensor], panel: Panel, scaler: Scaler
-    ) -> tuple[Tensor, Tensor]:
-        memory.check_views(self.views, panel, scaler.device)
-        max_steps = memory.prediction_steps([self.views], panel, scaler.device)
-        return map_cases(lambda batch: function(batch.x, batch.lengths), panel, scaler, max_steps)
+    def forward(self, batch: Screened) -> Tensor:
+        return self.transform(self.raw(batch))
 
-    def _standardize(self, raw: Tensor) -> Tensor:
+    def raw(self, batch: Screened) -> Tensor:
+        values = self.view(self._streams(batch), batch.lengths)
+        if batch.lost is not None and self.blend is None:
+            lost = batch.lost & self.imputed
+            values = values.masked_fill(
+                lost if values.shape[1] > 1 else lost.any(1, keepdim=True), math.nan
+            )
+        return values.flatten(1)
+
+    def transform(self, raw: Tensor) -> Tensor:
         return torch.where(raw.isnan(), 0, ((raw - self.center) / self.spread).clamp(-CLIP, CLIP))
 
+    def _streams(self, batch: Screened) -> Tensor:
+        x = zero_steps(batch.x, batch.lengths)
+        return x if self.blend is None else self.blend @ x
 
-class EncoderFeatures(Features[Views]):
+
+class FeatureSet(nn.ModuleDict):
+    """The features of several views, by name."""
+
     @classmethod
-    def adapted(cls, panel: Panel, scaler: Scaler, max_cases: int = MAX_CASES) -> Self:
-        """Take the shipped encoder, and set its thresholds and gains from a sample of the cases."""
-        views = Views(ViewsConfig.of(panel.n_channels, int(np.median(panel.lengths))))
-        views.encoder.load_shipped()
-        memory.check_views(views, panel, scaler.device)
-        affordable = memory.BATCH_FLOATS // views.activations(math.ceil(panel.lengths.mean()))
-        sample = panel[torch.randperm(len(panel))[: np.clip(affordable, 4, 32)].numpy()]
-        views.to(scaler.device).adapt([scaler.load(sample, i)[:2] for i in sample.chunks()])
-        return cls(views, max_cases).note_rests(panel, scaler)
+    def for_data(cls, names: Container[str], panel: Panel, n_cases: int) -> Self:
+        """Return these views, sized for so many of these cases but not yet fitted."""
+        features, length = cls(), int(np.median(panel.lengths))
+        for name in filter(names.__contains__, VIEWS):
+            n_streams = min(panel.n_channels, VIEWS[name].max_streams)
+            if (view := VIEWS[name].for_data(n_cases, n_streams, length)) is not None:
+                features[name] = Features(view, panel.n_channels)
+        return features
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], n_channels: int) -> Self:
+        return cls({name: Features(VIEWS[name](**s), n_channels) for name, s in settings.items()})
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return dict(self.items())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: part.view.settings for name, part in self.parts.items()}
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: part.width for name, part in self.parts.items()}
+
+    @property
+    def views(self) -> list[View]:
+        return [part.view for part in self.parts.values()]
+
+    def only(self, names: Container[str]) -> Self:
+        return type(self)({name: part for name, part in self.items() if name in names})
+
+    def forward(self, batch: Screened, names: Container[str]) -> dict[str, Tensor]:
+        return {name: part(batch) for name, part in self.items() if name in names}
+
+    @torch.no_grad()
+    def fit(self, panel: Panel, scaler: Scaler) -> dict[str, Tensor]:
+        """Fit every view to these cases, and return their features."""
+        memory.check_views(self.views, panel, scaler.device)
+        largest = max(view.activations(math.ceil(panel.lengths.mean())) for view in self.views)
+        size = np.clip(memory.BATCH_FLOATS // largest, 4, 32)
+        some = panel[torch.randperm(len(panel))[:size].numpy()]
+        sample = [scaler.load(some, indices) for indices in some.chunks()]
+        lost = torch.zeros(1, panel.n_channels, 1, dtype=torch.bool)
+        if panel.has_gaps:
+            lost = torch.cat([scaler.screen.load(panel, i).lost for i in panel.chunks()])  # type: ignore[misc]
+        for part in self.to(scaler.device).eval().parts.values():
+            part.fit_view(sample, lost)
+        raw = self._raw(panel, scaler)
+        return {name: part.fit(raw[name]) for name, part in self.parts.items()}
+
+    @torch.no_grad()
+    def describe(self, panel: Panel, scaler: Scaler, screened: bool = False) -> dict[str, Tensor]:
+        """Return the cases' features."""
+        raw = self._raw(panel, scaler, screened)
+        return {name: part.transform(raw[name]) for name, part in self.parts.items()}
+
+    def _raw(self, panel: Panel, scaler: Scaler, screened: bool = False) -> dict[str, Tensor]:
+        def raw(batch: Screened) -> Tensor:
+            return torch.cat([part.raw(batch) for part in self.parts.values()], 1)
+
+        memory.check_views(self.views, panel, scaler.device)
+        max_steps = memory.prediction_steps(self.views, panel, scaler.device)
+        rows = map_cases(raw, panel, scaler, max_steps, screened).rows
+        return dict(zip(self, rows.split([view.width for view in self.views], 1), strict=True))
 
 
-class KernelFeatures(Features[Summary]):
-    """The likeness of a case's summary to those of some training cases, the landmarks.
+class Sketch(nn.Module):
+    """Shorten the features of several views, keeping their distances and weighing each alike.
 
-    The likenesses are whitened (Nyström's method), so that a ridge regression on them is a kernel
-    ridge regression. Far from every landmark they vanish, and the head says little.
+    This is a count sketch: a view's features are added up, with random signs, into `size` sums.
     """
 
-    # The likeness falls as exp(-GAMMA * the mean square difference of standardised features).
-    GAMMA = 0.7
+    signs: Tensor
 
-    landmarks: Tensor
-    whitening: Tensor
+    def __init__(self, widths: Mapping[str, int], size: int) -> None:
+        super().__init__()
+        self.widths, self.size = dict(widths), size
+        self.width = sum(min(width, size) for width in widths.values())
+        self.register_buffer("signs", torch.ones(sum(widths.values()), dtype=torch.int8))
 
-    def __init__(self, views: Summary, n_landmarks: int) -> None:
-        super().__init__(views)
-        self.widths, self.max_cases = [n_landmarks], MAX_CASES
-        self.register_buffer("landmarks", self.center.new_zeros(n_landmarks, len(self.center)))
-        self.register_buffer("whitening", self.center.new_zeros(n_landmarks, n_landmarks))
+    def randomize(self) -> Self:
+        self.signs = 2 * torch.randint(2, self.signs.shape, dtype=torch.int8) - 1
+        return self
 
-    @classmethod
-    def adapted(cls, panel: Panel, scaler: Scaler) -> Self:
-        views = Summary(SummaryConfig(panel.n_channels, int(np.median(panel.lengths))))
-        affordable = LANDMARK_FLOATS // sum(views.widths.values())
-        n_landmarks = min(len(panel), MAX_LANDMARKS, affordable)
-        return cls(views.to(scaler.device), n_landmarks).note_rests(panel, scaler)
-
-    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return self._likeness(super().forward(x, lengths)) @ self.whitening
-
-    def learn(self, panel: Panel, scaler: Scaler) -> Tensor:
-        count = len(self.landmarks)
-        chosen = np.random.default_rng(0).permutation(len(panel))[:count]
-        self.landmarks = super().learn(panel[np.sort(chosen)], scaler)
-        kernel, identity = self._likeness(self.landmarks), torch.eye(count, dtype=torch.float64)
-        root = torch.linalg.cholesky(kernel.cpu() + 1e-3 * identity, upper=True)
-        inverse = torch.linalg.solve_triangular(root, identity, upper=True)
-        self.whitening = (count**0.5 * inverse).to(kernel).contiguous()
-        return kernel @ self.whitening if count == len(panel) else self.describe(panel, scaler)[0]
-
-    def _likeness(self, rows: Tensor) -> Tensor:
-        squares = rows.square().sum(1, keepdim=True) + self.landmarks.norm(dim=1).square()
-        return (-self.GAMMA / rows.shape[1] * (squares - 2 * rows @ self.landmarks.T)).exp()
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        sums, all_signs = [], self.signs.split(list(self.widths.values()))
+        for (name, width), signs in zip(self.widths.items(), all_signs, strict=True):
+            size = min(width, self.size)
+            folded = F.pad(features[name] * signs, (0, -width % size)).unflatten(1, (-1, size))
+            sums.append(folded.sum(1) * (self.width / width / len(self.widths)) ** 0.5)
+        return torch.cat(sums, 1)
 
 
-ProbeFeatures = EncoderFeatures | KernelFeatures
+def mean_squares(rows: Tensor, others: Tensor) -> Tensor:
+    """Return the mean square difference of each row from each of the others."""
+    squares = rows.square().sum(1, keepdim=True) + others.square().sum(1)
+    return (squares - 2 * rows @ others.T).relu() / rows.shape[1]

@@ -1,30 +1,34 @@
 """A fitted model as one PyTorch module, from raw series to probabilities or numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
+from ..data import memory
+from ..data.panel import Panel
 from ..nn.network import Network
 from ..tasks import Task
+from .conformal import Conformal
+from .features import FeatureSet
 from .novelty import Novelty
-from .probe import Probe
-from .scaling import Scaler
+from .ridges import Ridges, Table
+from .scaling import Mapped, Scaler, map_cases
 from .screen import Screened
 
 
 @dataclass(frozen=True)
 class Blend:
-    """The factors on the networks' mean outputs and on the probe's, both less the prior's."""
+    """The weights of the networks' mean outputs and of the ridges', both less the prior's."""
 
     networks: float = 1.0
-    probe: float = 0.0
+    ridges: float = 0.0
 
 
 class Model(nn.Module):
-    """The scaler, the ensemble's networks, the probe, and how their outputs are blended."""
+    """The scaler, the parts that predict, their blend, and what judges an answer."""
 
     prior: Tensor
     """The values for a case of which nothing is known."""
@@ -35,13 +39,16 @@ class Model(nn.Module):
         scaler: Scaler,
         prior: Tensor,
         networks: Iterable[Network] = (),
-        probe: Probe | None = None,
+        features: FeatureSet | None = None,
+        ridges: Ridges | None = None,
         blend: Blend = Blend(),
+        novelty: Novelty | None = None,
+        conformal: Conformal | None = None,
     ) -> None:
         super().__init__()
-        self.task, self.scaler, self.probe, self.blend = task, scaler, probe, blend
-        self.members = nn.ModuleList(networks)
-        self.novelty = Novelty(task.n_strata, len(scaler.center)) if task.per_case else None
+        self.task, self.scaler, self.members = task, scaler, nn.ModuleList(networks)
+        self.features, self.ridges, self.blend = features or FeatureSet(), ridges, blend
+        self.novelty, self.conformal = novelty, conformal
         self.register_buffer("prior", prior)
 
     @property
@@ -49,40 +56,61 @@ class Model(nn.Module):
         return cast(list[Network], list(self.members))
 
     @property
-    def is_pretrained(self) -> bool:
-        return self.probe is not None and self.probe.is_pretrained
-
-    @property
     def device(self) -> torch.device:
         return self.scaler.device
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Return the values for raw series."""
-        return self.task.restore(self.answer(self.scaler(x, lengths)))
+    @property
+    def part_weights(self) -> dict[str, float]:
+        """Return each part's share of the blend."""
+        shares = self.ridges.shares if self.ridges else {}
+        weights = {"network": self.blend.networks} if self.members else {}
+        weights |= {name: self.blend.ridges * share for name, share in shares.items()}
+        return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the values for raw series, and whether each case was usable."""
+        batch = self.scaler(x, lengths)
+        return self.task.restore(self.answer(batch)), batch.seen.any(1)
 
     def answer(self, batch: Screened) -> Tensor:
         """Return the values for scaled series, and the prior where nothing was usable."""
-        values = self.task.link(self.outputs(batch.x, batch.lengths))
+        values = self.task.link(self.outputs(batch))
         if batch.seen is None:
             return values
         return torch.where(self.task.answerable(batch.seen), values, self.prior)
 
-    def outputs(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        """Return the blended outputs, such as logits, for scaled series."""
-        return self.blended(self.blend, *self.parts(x, lengths))
+    def outputs(self, batch: Screened) -> Tensor:
+        """Return the blended outputs, such as logits. A part without weight is not computed."""
+        base = outputs = self.task.unlink(self.prior)
+        for network in self.members if self.blend.networks else ():
+            weight = self.blend.networks / len(self.members)
+            outputs = outputs + weight * (network(batch.x, batch.lengths) - base)
+        if self.ridges and self.blend.ridges:
+            table = self.features(batch, self.ridges.views)
+            outputs = outputs + self.blend.ridges * self.ridges(table)
+        return outputs
 
-    def parts(self, x: Tensor, lengths: Tensor | None) -> tuple[Tensor | float, Tensor | float]:
-        """Return what the networks and the probe each add to the outputs of the prior."""
-        base, n_members = self.task.unlink(self.prior), len(self.members)
-        trained = sum(((network(x, lengths) - base) / n_members for network in self.members), 0.0)
-        return trained, 0.0 if self.probe is None else self.probe(x, lengths)
+    def doubt(self, table: Table) -> Tensor | None:
+        """Return how unsure the ridges are of cases with these features, if the task can tell."""
+        outputs = self.ridges and self.task.unlink(self.prior) + self.ridges(table)
+        return None if outputs is None else self.task.doubt(self.task.link(outputs))
 
-    def blended(self, blend: Blend, trained: Tensor | float, probed: Tensor | float) -> Tensor:
-        return self.task.unlink(self.prior) + blend.networks * trained + blend.probe * probed
+    def map(self, function: Callable[[Screened], Tensor], panel: Panel) -> Mapped:
+        """Apply `function` to screened and scaled batches of a size that the parts can take."""
+        return map_cases(function, panel, self.scaler, self.batch_steps(panel))
+
+    def batch_steps(self, panel: Panel) -> int:
+        """Return the most padded steps in a batch, or raise if a case is out of reach."""
+        backbones = [network.backbone for network in self.networks[:1]]
+        for backbone in backbones:
+            memory.check_size(backbone, panel, self.device, None)
+        memory.check_views(self.features.views, panel, self.device)
+        return memory.prediction_steps([*backbones, *self.features.views], panel, self.device)
 
     def place(self, device: torch.device) -> Self:
         self.scaler.place(device)
         self.prior = self.prior.to(device)
-        for part in filter(None, (self.members, self.probe, self.novelty)):
-            part.to(device)
+        for child in self.children():
+            if child is not self.scaler:
+                child.to(device)
         return self

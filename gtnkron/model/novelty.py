@@ -1,37 +1,33 @@
-"""How unlike the training data a case is.
+"""How unlike the training data a case is. The case is read as it came in, without the screen.
 
-Each channel is described by a few statistics. Their means and covariances within each stratum are
-kept, and a case's score is its Mahalanobis distance from the nearest stratum.
+The score is a product of powers of three measures: the Mahalanobis distance of plain statistics
+from the nearest stratum, the distance in the views from the nearest training case, and the doubt
+of the ridges. A model without views has only the first.
 """
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.labelled import Labelled
-from ..nn.series import resample, standardize, step_counts, zero_steps
+from ..data import memory
+from ..data.panel import Panel
+from ..views.plain import Statistics
+from .features import FeatureSet, Sketch, mean_squares
+from .ridges import Table
 from .scaling import Scaler, map_cases
+from .screen import Screened
 
-LAGS, POINTS = (1, 2, 3, 4, 6, 8, 12, 16), 8
-N_STATISTICS = 4 + len(LAGS) + POINTS
 # The share of held-out training cases that pass the threshold.
-REJECTED, N_FOLDS = 0.05, 5
+REJECTED = 0.05
+# Within the screen's limits, a score is at most this many times the threshold.
+CEILING = 100
+# The training cases that are kept, and the numbers that each keeps of a view.
+MAX_NEIGHBOURS, SKETCH_SIZE = 512, 256
 
 Moments = tuple[Tensor, Tensor, Tensor]
-
-
-def statistics(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """Return (batch, channels, statistics): level, peaks, roughness by lag, memory and outline."""
-    scores, level = standardize(x, lengths)
-    counts, sizes = step_counts(x, lengths), [scores.abs().sum(2)]
-    memory = torch.zeros_like(sizes[0])
-    for lag in LAGS:
-        now, earlier = scores[..., lag:], scores[..., :-lag]
-        changes = zero_steps(now - earlier, None if lengths is None else lengths - lag)
-        sizes.append(changes.abs().sum(2))
-        memory = memory + (now * earlier).sum(2).abs() / len(LAGS)
-    logs = (torch.stack([*sizes, memory], 2) / counts + 0.01).log()
-    return torch.cat([level, logs, resample(scores, lengths, POINTS)], 2)
 
 
 class Novelty(nn.Module):
@@ -39,40 +35,119 @@ class Novelty(nn.Module):
     means: Tensor
     scatters: Tensor
     """For each stratum and channel, the summed outer products of deviations from the means."""
+    neighbours: Tensor
+    floors: Tensor
+    powers: Tensor
+    """Each measure is divided by its floor, and raised to its power."""
     threshold: Tensor
 
-    def __init__(self, n_strata: int, n_channels: int) -> None:
+    def __init__(
+        self,
+        widths: Mapping[str, int],
+        n_channels: int,
+        n_strata: int,
+        views: Sequence[str] = (),
+        n_neighbours: int = 0,
+    ) -> None:
         super().__init__()
+        self.statistics, self.views = Statistics(n_channels), tuple(views)
+        self.sketch = Sketch({name: widths[name] for name in views}, SKETCH_SIZE)
         self.register_buffer("counts", torch.zeros(n_strata, 1, 1))
-        self.register_buffer("means", torch.zeros(n_strata, n_channels, N_STATISTICS))
-        self.register_buffer("scatters", torch.zeros(*self.means.shape, N_STATISTICS))
+        self.register_buffer("means", torch.zeros(n_strata, n_channels, Statistics.PER_STREAM))
+        self.register_buffer("scatters", torch.zeros(*self.means.shape, Statistics.PER_STREAM))
+        self.register_buffer("neighbours", torch.zeros(n_neighbours, self.sketch.width))
+        self.register_buffer("floors", torch.ones(3))
+        self.register_buffer("powers", torch.tensor([1.0, 0.0, 0.0]))
         self.register_buffer("threshold", torch.zeros(()))
 
-    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return statistics(x, lengths)
+    @property
+    def settings(self) -> dict[str, Any]:
+        sizes = {"n_strata": len(self.counts), "n_neighbours": len(self.neighbours)}
+        return {"views": self.views, **sizes}
 
-    def distance(self, rows: Tensor) -> Tensor:
-        """Return the score of each case, from its statistics."""
-        return _distance(rows, (self.counts, self.means, self.scatters))
+    @torch.no_grad()
+    def fit(
+        self,
+        panel: Panel,
+        scaler: Scaler,
+        strata: np.ndarray,
+        units: np.ndarray,
+        folds: np.ndarray,
+        separate: np.ndarray,
+        table: Table,
+        doubt: Tensor | None = None,
+    ) -> None:
+        """Take in these cases, with their features and their held-out doubt.
 
-    def learn(self, data: Labelled, scaler: Scaler, rng: np.random.Generator) -> None:
-        """Take in a sample of these cases, and set the threshold by cross-validation on it."""
-        affordable = 2**22 * len(data) // data.panel.n_values
-        data = data.at_most(int(np.clip(affordable, 200, 2000)), rng)
-        panel, known = data.panel, (self.counts, self.means, self.scatters)
-        rows = map_cases(lambda batch: self(batch.x, batch.lengths), panel, scaler)[0]
-        strata = torch.from_numpy(data.strata).to(rows.device)
-        folds = data.units % N_FOLDS
-        # If a stratum would leave whole with its groups, its cases would look new and not ordinary.
-        fair = data.can_hold_out(folds)
-        folds = strata.new_tensor(np.where(fair, folds, data.turns % N_FOLDS))
-        held_out = [
-            _distance(rows[folds == k], _merged(known, rows[folds != k], strata[folds != k]))
-            for k in folds.unique()
-        ]
-        threshold = torch.cat(held_out).nan_to_num(0, 0).quantile(1 - REJECTED)
-        self.threshold = self.threshold.maximum(threshold)
-        self.counts, self.means, self.scatters = _merged(known, rows, strata)
+        The threshold comes from each case's score without its own unit, or its own fold. Only
+        the cases that are `separate` from the other units count for it.
+        """
+        is_first, known = not self.counts.any(), (self.counts, self.means, self.scatters)
+        rows = map_cases(lambda batch: self.statistics(*batch[:2]), panel, scaler).rows
+        codes, measures = torch.from_numpy(strata).to(rows.device), rows.new_ones(len(rows), 3)
+        for held in torch.from_numpy(folds == np.unique(folds)[:, None]).to(rows.device):
+            measures[held, 0] = _distance(rows[held], _merged(known, rows[~held], codes[~held]))
+        self.counts, self.means, self.scatters = _merged(known, rows, codes)
+        if self.views:
+            self.sketch = self.sketch.randomize().to(rows.device) if is_first else self.sketch
+            sketches, kept = self.sketch(table), torch.randperm(len(rows))[:MAX_NEIGHBOURS]
+            own = np.pad(units[:, None] == units[kept.numpy()], ((0, 0), (len(self.neighbours), 0)))
+            neighbours = torch.cat([self.neighbours, sketches[kept]])
+            squares = mean_squares(sketches, neighbours)
+            measures[:, 1] = squares.masked_fill(torch.tensor(own).to(rows.device), torch.inf).amin(
+                1
+            )
+            self.neighbours = neighbours[torch.randperm(len(neighbours))[: 2 * MAX_NEIGHBOURS]]
+        measures[:, 2] = 1 if doubt is None else doubt
+        measures = measures.nan_to_num(1, 1).clamp(min=1e-6).cpu()
+        measures = measures[torch.from_numpy(separate)] if separate.any() else measures
+        if is_first and self.views:
+            # A measure counts by how far it rises from its usual value in ordinary cases.
+            usual, high = measures.log().quantile(torch.tensor([0.5, 0.9]), 0)
+            rises = (high - usual).clamp(min=0.1)
+            self.floors, self.powers = usual.exp().to(rows), (rises[0] / rises / 2).to(rows)
+        threshold = self._combine(measures.to(rows.device)).cpu().quantile(1 - REJECTED)
+        self.threshold = self.threshold.maximum(threshold.to(rows.device))
+
+    def score(
+        self,
+        panel: Panel,
+        scaler: Scaler,
+        features: FeatureSet,
+        doubt: Callable[[Table], Tensor | None] = lambda _: None,
+        beyond: np.ndarray | float = 0.0,
+    ) -> np.ndarray:
+        """Return each case's score. Cases that pass a limit, or are `beyond` one, score highest."""
+        if not self.counts.any():
+            raise ValueError("This model was saved before it could have novelty. Fit it again.")
+
+        def describe(batch: Screened) -> Tensor:
+            others = batch.x.new_ones(len(batch.x), 2)
+            if self.views:
+                table = features(batch, features)
+                others[:, 0] = mean_squares(self.sketch(table), self.neighbours).amin(1)
+                others[:, 1] = 1 if (own := doubt(table)) is None else own
+            return torch.cat([others, self.statistics(*batch[:2]).flatten(1)], 1)
+
+        memory.check_views(features.views, panel, scaler.device)
+        max_steps = memory.prediction_steps(
+            [self.statistics, *features.views], panel, scaler.device
+        )
+        rows = map_cases(describe, panel, scaler, max_steps, screened=False).rows
+        statistics = rows[:, 2:].unflatten(1, self.means.shape[1:])
+        distances = _distance(statistics, (self.counts, self.means, self.scatters))
+        scores = self._combine(torch.cat([distances[:, None], rows[:, :2]], 1)).cpu().numpy()
+        # The views saturate, so past the limits only the excess tells how large an event is.
+        ceiling = CEILING * max(float(self.threshold), 1)
+        excess = np.maximum(scaler.screen.excess(panel), beyond)
+        scores = np.where(excess > 0, ceiling * (1 + np.log1p(excess)), np.fmin(scores, ceiling))
+        return scores.astype(np.float32)
+
+    def _combine(self, measures: Tensor) -> Tensor:
+        ratios = measures / self.floors
+        # Being surer than usual does not make a strange case ordinary.
+        ratios = torch.cat([ratios[:, :2], ratios[:, 2:].clamp(min=1)], 1)
+        return (ratios.clamp(min=1e-6).log() * self.powers).sum(1).exp()
 
 
 def _merged(known: Moments, rows: Tensor, strata: Tensor) -> Moments:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -33,10 +33,10 @@ class Scaler(nn.Module):
         self.register_buffer("spread", torch.ones(n_channels, 1, dtype=torch.float64))
 
     @classmethod
-    def learn(cls, panel: Panel, strata: np.ndarray, scale: bool | str) -> Self:
-        """Learn the limits and, as far as the parameter `scale` asks, the scales."""
+    def from_data(cls, panel: Panel, scale: bool | str) -> Self:
+        """Fit the screen and, as far as the parameter `scale` asks, the scales."""
         scaler = cls(panel.n_channels, per_case=scale == "case")
-        scaler.screen.learn(panel, strata)
+        scaler.screen.fit(panel)
         return scaler.fit(panel) if scale else scaler
 
     def place(self, device: torch.device) -> Self:
@@ -50,7 +50,7 @@ class Scaler(nn.Module):
 
     def fit(self, panel: Panel) -> Self:
         """Learn each channel's centre and spread as medians over cases, which no spike can move."""
-        mean, variance = self._panel_moments(panel)
+        mean, variance = _panel_moments(panel)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All-NaN channels.
             center = np.nan_to_num(np.nanmedian(mean, axis=0))
             power = variance + (mean - center) ** 2
@@ -65,40 +65,45 @@ class Scaler(nn.Module):
         silenced = self.spread[:, 0].isinf().cpu().numpy()
         if not silenced.any():
             return
-        if names := panel.name(silenced & (self._panel_moments(panel)[1] > 0).any(0)):
+        if names := panel.name(silenced & (_panel_moments(panel)[1] > 0).any(0)):
             warnings.warn(
                 f"Channels {names} were constant or missing in the first fit, so "
                 "the model still ignores them. To use them, fit with warm_start=False.",
                 stacklevel=2,
             )
 
-    def load(self, panel: Panel, indices: np.ndarray) -> Screened:
-        """Read, screen and scale some cases."""
-        return self._scale(self.screen.load(panel, indices))
+    def load(self, panel: Panel, indices: np.ndarray, screened: bool = True) -> Screened:
+        """Read and scale some cases. Unless they are `screened`, only NaN is missing."""
+        if screened:
+            return self._scale(self.screen.load(panel, indices))
+        x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
+        if not panel.has_gaps:
+            return self._scale(Screened(x, lengths if lengths.min() < x.shape[2] else None))
+        held = ~x.isnan() & (torch.arange(x.shape[2]) < lengths[:, None, None])
+        return self._scale(Screened(x, lengths, held.any(1), ~held.any(2, keepdim=True)))
 
     def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
         """Screen and scale raw series, by operations that do not depend on their values."""
         return self._scale(self.screen(x, lengths, align))
 
     def _scale(self, batch: Screened) -> Screened:
-        screened, exporting = batch.seen is not None, torch.compiler.is_compiling()
-        has_gaps = screened and (exporting or bool(batch.x.isnan().any()))
-        x = batch.x.to(self.center.device, non_blocking=True)
-        lengths, seen = (
-            t if t is None else t.to(self.device, non_blocking=True) for t in batch[1:3]
-        )
+        exporting = torch.compiler.is_compiling()
+        has_gaps = batch.seen is not None and (exporting or bool(batch.x.isnan().any()))
+        x = batch.x.to(self.center.device)
+        lengths, seen, lost = (t if t is None else t.to(self.device) for t in batch[1:4])
         x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
-        x = x.clamp(-LIMIT, LIMIT).to(self.device, torch.float32)
+        x = x.clamp(-LIMIT, LIMIT).float().to(self.device)
         x = bridge_gaps(x, lengths) if has_gaps else x
         x = standardize(x, lengths)[0] if self.per_case else x
-        return Screened(x, lengths, seen, batch.starts)
+        return batch._replace(x=x, lengths=lengths, seen=seen, lost=lost)
 
-    def _panel_moments(self, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-        moments = [
-            _moments(self.screen.load(panel, i).x.numpy(), panel.lengths[i]) for i in panel.chunks()
-        ]
-        means, variances = zip(*moments, strict=True)
-        return np.concatenate(means), np.concatenate(variances)
+
+class Mapped(NamedTuple):
+    """A row for each case, whether any of its channels was usable, and whether any was faulty."""
+
+    rows: Tensor
+    usable: np.ndarray
+    faulty: np.ndarray
 
 
 def map_cases(
@@ -106,28 +111,32 @@ def map_cases(
     panel: Panel,
     scaler: Scaler,
     max_steps: int | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Apply `function` to scaled batches of similar length.
-
-    Returns its rows in the cases' order, and whether each case had anything usable in it.
-    """
-    rows, usable = None, torch.ones(len(panel), dtype=torch.bool)
+    screened: bool = True,
+) -> Mapped:
+    """Apply `function` to scaled batches of similar length."""
+    rows, usable, faulty = None, np.ones(len(panel), bool), np.zeros(len(panel), bool)
     for indices in panel.chunks(max_steps):
-        batch, place = scaler.load(panel, indices), torch.from_numpy(indices)
+        batch = scaler.load(panel, indices, screened)
         values = function(batch) if len(indices) == 1 else _in_fixed_order(function, batch)
         rows = values.new_empty(len(panel), *values.shape[1:]) if rows is None else rows
-        rows[place] = values
-        if batch.seen is not None:
-            usable[place] = batch.seen.any(1).cpu()
+        rows[torch.from_numpy(indices)] = values
+        if batch.seen is not None and batch.faulty is not None:
+            usable[indices], faulty[indices] = batch.seen.any(1).cpu(), batch.faulty
     assert rows is not None
-    return rows, usable
+    return Mapped(rows, usable, faulty)
 
 
 def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> Tensor:
     """Sort the cases by their values first, since kernels round a row by its place in the batch."""
     order = batch.x[:, 0, :8].sum(1).argsort()
-    lengths, seen = (t if t is None else t[order] for t in (batch.lengths, batch.seen))
-    return function(Screened(batch.x[order], lengths, seen))[order.argsort()]
+    lengths, seen, lost = (t if t is None else t[order] for t in batch[1:4])
+    return function(Screened(batch.x[order], lengths, seen, lost))[order.argsort()]
+
+
+def _panel_moments(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    moments = [_moments(panel.read(i), panel.lengths[i]) for i in panel.chunks()]
+    means, variances = zip(*moments, strict=True)
+    return np.concatenate(means), np.concatenate(variances)
 
 
 def _moments(x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

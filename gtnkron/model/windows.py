@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..data.memory import BATCH_FLOATS
 from ..data.panel import Panel
+from ..exceptions import UnusableInputWarning
 from ..nn.layers import ceil_div
 from ..tasks import Segmentation
 from .model import Model
@@ -45,9 +46,10 @@ class Windowed(nn.Module):
         rise = (torch.arange(self.hop) + 0.5) / self.hop
         return torch.cat([rise, 1 - rise])
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Return (batch, time, classes) probabilities for raw series."""
-        return self._blend(x, lengths)[..., :-1]
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (batch, time, classes) probabilities for raw series, and the usable steps."""
+        blended = self._blend(x, lengths)
+        return blended[..., :-1], blended[..., -1] > 0.5
 
     def label(self, panel: Panel) -> list[Answer]:
         """Short recordings are read together, and long ones in stretches."""
@@ -97,5 +99,6 @@ def warn_of_stretches(subject: str) -> None:
     warnings.warn(
         f"{subject} stretches in which every channel is missing or faulty. Those steps get the "
         "training frequencies of the classes.",
+        UnusableInputWarning,
         stacklevel=4,
     )

@@ -14,19 +14,26 @@ from torch import nn
 
 from ..data.schema import Schema
 from ..fitting.parameters import COUNT, WHOLE, check_params
-from ..fitting.record import ARCHITECTURES, Record, architecture_name, new_network, summary
-from ..model.features import EncoderFeatures, KernelFeatures, ProbeFeatures
+from ..fitting.record import (
+    ARCHITECTURES,
+    CrossValidation,
+    Record,
+    architecture_name,
+    epoch_numbers,
+    new_network,
+)
+from ..model.conformal import CONFORMAL
+from ..model.features import FeatureSet
 from ..model.model import Blend, Model
-from ..model.probe import Probe
+from ..model.novelty import Novelty
+from ..model.ridges import Ridges
 from ..model.scaling import Scaler
-from ..nn.summary import Summary, SummaryConfig
-from ..nn.views import Views, ViewsConfig
 from ..tasks import TASKS
 from ..training.config import TrainingConfig
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The only tensors in which inf has a meaning: a channel that is ignored, or has no limit.
-MAY_BE_INFINITE = ("scaler.spread", "scaler.screen.low", "scaler.screen.high")
+MAY_BE_INFINITE = ("scaler.spread", "scaler.screen.")
 
 
 class Plain(NamedTuple):
@@ -40,24 +47,33 @@ def plain(module: nn.Module, **settings: Any) -> Plain:
 
 
 def flatten(record: Record) -> Plain:
-    model = record.model
-    return plain(
+    model, cv = record.model, record.cv
+    saved = plain(
         model,
         input=asdict(record.schema),
         task={"kind": model.task.kind, **asdict(model.task)},
         backbone={"kind": architecture_name(record.backbone), **asdict(record.backbone)},
         training=asdict(record.training),
-        probe=model.probe and _probe_settings(model.probe),
+        views=model.features.settings,
+        ridges=model.ridges and model.ridges.settings,
+        novelty=model.novelty and model.novelty.settings,
+        n_conformal=len(model.conformal.scores) if model.conformal else 0,
+        cv={"score": cv.score, "n_cases": cv.n_cases},
         blend=asdict(model.blend),
-        histories=tuple(tuple(map(summary, epochs)) for epochs in record.histories),
+        histories=tuple(tuple(map(epoch_numbers, epochs)) for epochs in record.histories),
         n_fits=record.n_fits,
         fit_seconds=record.fit_seconds,
     )
+    saved.arrays.update({"cv.rows": cv.rows.astype(np.int32), "cv.values": cv.values})
+    return saved
 
 
 def restore(saved: Plain) -> Record:
     """Return the record, on the CPU. Raise before any large allocation if it is not sound."""
-    settings, arrays = saved
+    settings, arrays = saved.settings, dict(saved.arrays)
+    cv = CrossValidation(
+        **settings["cv"], rows=arrays.pop("cv.rows"), values=arrays.pop("cv.values")
+    )
     task_fields, backbone_fields = dict(settings["task"]), dict(settings["backbone"])
     task = TASKS[task_fields.pop("kind")](**task_fields)
     backbone = ARCHITECTURES[backbone_fields.pop("kind")][0](**backbone_fields)
@@ -67,7 +83,10 @@ def restore(saved: Plain) -> Record:
     _require(
         all(0 <= factor < math.inf for factor in asdict(blend).values()), "its blend is broken"
     )
-    _require(blend.networks * n_members + blend.probe > 0, "its blend is empty")
+    _require(
+        blend.networks * n_members + blend.ridges * bool(settings["ridges"]) > 0,
+        "its blend is empty",
+    )
     _require(WHOLE.holds(settings["n_fits"]) and COUNT.holds(backbone.length), "a count is broken")
     _require(schema.n_channels == backbone.n_channels, "its channels disagree")
     if n_members:
@@ -76,35 +95,31 @@ def restore(saved: Plain) -> Record:
         _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
 
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
+        features = FeatureSet.from_settings(settings["views"], schema.n_channels)
+        ridges, conformal = settings["ridges"], CONFORMAL.get(task.kind)
         model = Model(
             task,
             Scaler(schema.n_channels, training.scale == "case"),
             torch.empty(task.prior_shape),
             [new_network(backbone, task) for _ in range(n_members)],
-            settings["probe"] and Probe(_features(**settings["probe"]), task.n_outputs),
+            features,
+            ridges and Ridges.from_settings(ridges, features.widths, task.n_outputs),
             blend,
+            Novelty(features.widths, schema.n_channels, **settings["novelty"]),
+            conformal and conformal(settings["n_conformal"], task.n_outputs, schema.n_channels),
         )
     fill(model, arrays)
     histories = tuple([dict(epoch) for epoch in epochs] for epochs in settings["histories"])
     return Record(
-        schema, backbone, training, model, histories, settings["n_fits"], settings["fit_seconds"]
+        schema,
+        backbone,
+        training,
+        model,
+        histories,
+        cv,
+        settings["n_fits"],
+        settings["fit_seconds"],
     )
-
-
-def _probe_settings(probe: Probe) -> dict[str, Any]:
-    features = probe.features
-    size = (
-        {"max_cases": features.max_cases}
-        if probe.is_pretrained
-        else {"n_landmarks": features.widths[0]}
-    )
-    return size | asdict(features.views.config)
-
-
-def _features(max_cases: int = 0, n_landmarks: int = 0, **views: Any) -> ProbeFeatures:
-    if max_cases:
-        return EncoderFeatures(Views(ViewsConfig(**views)), max_cases)
-    return KernelFeatures(Summary(SummaryConfig(**views)), n_landmarks)
 
 
 def fill(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
@@ -113,7 +128,11 @@ def fill(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
     for name in sorted(shapes.keys() | arrays.keys()):
         fits = name in arrays and arrays[name].shape == shapes.get(name)
         _require(fits, f"its settings and its weights disagree, first at {name[:80]}")
-        broken = np.isnan(arrays[name]) if name in MAY_BE_INFINITE else ~np.isfinite(arrays[name])
+        broken = (
+            np.isnan(arrays[name])
+            if name.startswith(MAY_BE_INFINITE)
+            else ~np.isfinite(arrays[name])
+        )
         broken |= name.endswith(".spread") & (arrays[name] <= 0)
         _require(not broken.any(), f"{name} holds NaN or other impossible values")
     module.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, assign=True)

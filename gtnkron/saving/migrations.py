@@ -6,10 +6,17 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
+from ..model.conformal import CONFORMAL
 from ..model.novelty import Novelty
+from ..model.screen import MARGIN
 from ..training.config import TrainingConfig
+from ..views import ENCODER_VIEWS, VIEWS
 from .format import FORMAT_VERSION, Plain
+
+Arrays = dict[str, np.ndarray]
 
 
 def upgrade(saved: Plain) -> Plain:
@@ -58,10 +65,10 @@ def _from_1(saved: Plain) -> Plain:
         re.sub(r"^(members\.\d+\.)(?!head\.)", r"\1backbone.", name): array
         for name, array in saved.arrays.items()
     }
-    # Format 1 knew one limit: a hundred times the strongest training case's root mean square.
+    # Format 1 kept the strongest training case's root mean square, which bounds any one value.
     center, spread = arrays["scaler.center"], arrays["scaler.spread"]
-    reach = 100 * arrays.pop("scaler.strongest") * (np.inf if old["model"]["per_case"] else spread)
-    reach = reach * architecture["length"] ** 0.5  # The most that one value can be under that.
+    reach = 4 * arrays.pop("scaler.strongest") * (np.inf if old["model"]["per_case"] else spread)
+    reach = reach * architecture["length"] ** 0.5
     screen = {
         "low": center - reach,
         "high": center + reach,
@@ -72,12 +79,130 @@ def _from_1(saved: Plain) -> Plain:
         "zero_ends": np.ones(2, bool),
     }
     arrays |= {f"scaler.screen.{name}": array for name, array in screen.items()}
-    novelty = Novelty(n_classes, len(center)).float().state_dict()
-    arrays |= {f"novelty.{name}": tensor.numpy() for name, tensor in novelty.items()}
     return Plain(settings, arrays | {"prior": np.full(n_classes, 1 / n_classes, np.float32)})
 
 
-MIGRATIONS: dict[int, Callable[[Plain], Plain]] = {1: _from_1}
+def _from_2(saved: Plain) -> Plain:
+    """Format 2 had one head on all its views, and a screen that erased what lay past its limits."""
+    settings, arrays = dict(saved.settings, format_version=3), dict(saved.arrays)
+    n_channels, is_encoder = settings["input"]["n_channels"], "task" not in settings
+    longest = 2**31 if is_encoder else settings["backbone"]["length"]
+    _screen_from_2(arrays, longest)
+    n_strata = len(arrays.get("novelty.counts", arrays.get("prior", [0])))
+    settings["novelty"] = {"n_strata": n_strata}
+    arrays = _blank("novelty", Novelty({}, n_channels, n_strata)) | arrays
+    if is_encoder:
+        settings["views"] = _views_from_2(arrays, "features", settings["views"])
+        return Plain(settings, arrays)
+
+    n_outputs, probe, blend = len(arrays["prior"]), settings.pop("probe"), settings["blend"]
+    training = {
+        name: value for name, value in settings["training"].items() if name != "probe_share"
+    }
+    settings |= {
+        "views": {},
+        "ridges": None,
+        "blend": {"networks": blend["networks"], "ridges": blend["probe"]},
+        "training": training,
+        "n_conformal": 0,
+        "cv": {"score": None, "n_cases": 0},
+    }
+    if probe:
+        settings["views"] = _views_from_2(arrays, "probe.features", probe)
+        settings["ridges"] = _ridges_from_2(arrays, settings["views"], probe.get("n_landmarks", 0))
+        training["pretrained"] = "texture" in settings["views"] or "auto"
+    if conformal := CONFORMAL.get(settings["task"]["kind"]):
+        arrays |= _blank("conformal", conformal(0, n_outputs, n_channels))
+    arrays |= {"cv.rows": np.zeros(0, np.int32), "cv.values": np.zeros((0, n_outputs), np.float32)}
+    return Plain(settings, arrays)
+
+
+def _blank(prefix: str, module: nn.Module) -> Arrays:
+    return {f"{prefix}.{name}": tensor.numpy() for name, tensor in module.state_dict().items()}
+
+
+def _take(arrays: Arrays, prefix: str) -> Arrays:
+    names = [name for name in arrays if name.startswith(f"{prefix}.")]
+    return {name.removeprefix(f"{prefix}."): arrays.pop(name) for name in names}
+
+
+def _screen_from_2(arrays: Arrays, longest: int) -> None:
+    """Values saturate where they used to vanish, so that ordinary ones are left alone as before."""
+    old = _take(arrays, "scaler.screen")
+    limited = np.isfinite(old["low"]) & np.isfinite(old["high"])
+    low, high = (np.where(limited, old[end], sign) for end, sign in (("low", -1), ("high", 1)))
+    center, reach = (low + high) / 2, old["watched"] * (high - low) / 2
+    # This limit was 0.4 unless training repeated its values. If it did, flat stretches are data.
+    repeated, anywhere = old["repeats"] > 0.43, np.array([-np.inf, np.inf])[:, None, None]
+    screen = {
+        "span": center + np.sign(anywhere) * reach / (1 + 2 * MARGIN),
+        "scale": np.stack([old["faintest"] / 3, reach]),
+        "flat_levels": np.where(repeated, anywhere, -anywhere),
+        "faint_levels": np.full((2, *center.shape), -anywhere),
+        "center": center,
+        "length": old["length"],
+        "length_span": np.array([1, longest]),
+        "zero_ends": old["zero_ends"] | repeated.all(),
+    }
+    arrays |= {f"scaler.screen.{name}": array for name, array in screen.items()}
+
+
+def _views_from_2(arrays: Arrays, prefix: str, old: Any) -> dict[str, Any]:
+    """Give each view its own copy of what they shared."""
+    shared = _take(arrays, f"{prefix}.views")
+    rests, blend = shared.pop("rests"), shared.pop("blend", None)
+    if "length" in old:
+        options, own = {"bands": {"length": old["length"]}}, {"bands": shared}
+    else:
+        keys = zip(ENCODER_VIEWS, (["dilations"], ["octaves"], ["n_points"], []), strict=True)
+        options = {name: {key: old[key] for key in wanted} for name, wanted in keys}
+        own = {
+            "texture": {"ramps": shared.pop("ramps")},
+            "shape": {"log_gains": shared.pop("log_gains")},
+        }
+        own = {name: tensors | shared for name, tensors in own.items()}
+    views = {name: {"n_streams": len(rests), **settings} for name, settings in options.items()}
+    centers, spreads = (
+        _by_view(arrays.pop(f"{prefix}.{key}"), views) for key in ("center", "spread")
+    )
+    for name in views:
+        parts = {
+            "imputed": ~rests,
+            "blend": blend,
+            "center": centers[name],
+            "spread": spreads[name],
+        }
+        parts |= {f"view.{key}": array for key, array in own.get(name, {}).items()}
+        arrays |= {f"features.{name}.{key}": a for key, a in parts.items() if a is not None}
+    return views
+
+
+def _by_view(array: np.ndarray, views: dict[str, Any]) -> Arrays:
+    with torch.device("meta"):
+        edges = np.cumsum([VIEWS[name](**settings).width for name, settings in views.items()])
+    return dict(zip(views, np.split(array, edges[:-1], -1), strict=True))
+
+
+def _ridges_from_2(arrays: Arrays, views: dict[str, Any], n_landmarks: int) -> dict[str, Any]:
+    """The views' shares were folded into one matrix and not kept, so they show as equal."""
+    kernel, old = _take(arrays, "probe.features"), _take(arrays, "probe")
+    if n_landmarks:
+        size = kernel["landmarks"].shape[1]
+        kernel["sketch.signs"] = np.ones(size, np.int8)
+        arrays |= {f"ridges.parts.bands.kernel.{name}": array for name, array in kernel.items()}
+        weights, options = (
+            {"bands": old.pop("weight")},
+            {"n_landmarks": n_landmarks, "sketch_size": size},
+        )
+    else:
+        weights, options = _by_view(old.pop("weight"), views), {}
+    arrays |= {f"ridges.parts.{name}.weight": weight for name, weight in weights.items()}
+    arrays |= {f"ridges.{name}": array for name, array in old.items()}
+    parts = {name: {"views": (name,), **options} for name in views}
+    return {"parts": parts, "shares": dict.fromkeys(views, 1 / len(views))}
+
+
+MIGRATIONS: dict[int, Callable[[Plain], Plain]] = {1: _from_1, 2: _from_2}
 
 
 def take_from_pickle(state: dict[str, Any]) -> Plain | None:

@@ -54,7 +54,7 @@ def to_onnx(
     output: str,
     metadata: dict[str, Any],
 ) -> None:
-    """Write a graph from `series`, padded to `max_length`, and `lengths` to `output`."""
+    """Write a graph from `series`, padded to `max_length`, and `lengths` to two outputs."""
     offset = (scaler.center / scaler.spread).abs().max()
     dtype = torch.float64 if offset > MAX_FLOAT32_OFFSET else torch.float32
     series = torch.zeros(2, len(scaler.center), max_length, dtype=dtype)
@@ -64,7 +64,7 @@ def to_onnx(
             model,
             (series, torch.full((2,), max_length)),
             input_names=["series", "lengths"],
-            output_names=[output],
+            output_names=[output, "usable"],
             dynamic_shapes=(batch, batch),
             dynamo=True,
             verbose=False,

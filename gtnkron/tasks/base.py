@@ -25,16 +25,14 @@ class Task(ABC):
     kind: ClassVar[str]
     head: ClassVar[type[Head]] = CaseHead
     per_case: ClassVar[bool] = True
-    memorises: ClassVar[bool] = False
-    """Whether a network soon learns each case's own target by heart, and so should train less."""
+    needs_smoothing: ClassVar[bool] = True
+    """Whether the ideal values are reached only by infinite outputs."""
     n_updates: ClassVar[int] = 400
     """The gradient steps of a default fit on a small set."""
     augmentations: ClassVar[tuple[str, ...]] = ()
     """The names of changes to training batches that this task always gets."""
     output_name: ClassVar[str] = "probabilities"
     metric_name: ClassVar[str] = "valid_acc"
-    gains: ClassVar[tuple[float, ...]] = tuple(2 ** (third / 3) for third in range(-3, 21))
-    """The factors that may take a regression on the ideal values to outputs."""
 
     @property
     @abstractmethod
@@ -113,8 +111,25 @@ class Task(ABC):
         """Return the best values for a case of which nothing is known."""
         return torch.from_numpy(np.average(data.targets, 0, data.weights)).float()
 
-    def sharpness(self, smoothing: float) -> float:
-        """Return the factor on a network's outputs that corrects for label smoothing."""
+    def nats(self, loss: Tensor) -> Tensor:
+        """From the mean loss, return a case's negative log likelihood, up to a constant."""
+        return loss
+
+    def held_out_score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> float:
+        """Return what the estimator's `score` would."""
+        return float(self.metric(outputs, targets, weights))
+
+    def doubt(self, values: Tensor) -> Tensor | None:
+        """Return how unsure each case's prediction is, if the values tell that."""
+        return None
+
+    def n_distinct(self, n_cases: int, repetition: float) -> float:
+        """Return how many cases training should count, if each step occurs so many times."""
+        return n_cases
+
+    @property
+    def ridge_gain(self) -> float:
+        """The factor from a ridge's estimates to outputs, if no case can be held out to fit it."""
         return 1.0
 
     def answerable(self, seen: Tensor) -> Tensor:
@@ -123,6 +138,10 @@ class Task(ABC):
 
     def restore(self, values: Tensor) -> Tensor:
         """Return the values in the user's units."""
+        return values
+
+    def shaped(self, values: np.ndarray) -> np.ndarray:
+        """Return (cases, outputs, ...) without the axis of the outputs, if y had none."""
         return values
 
     def evidence(self, outputs: Tensor, position: int) -> Tensor:

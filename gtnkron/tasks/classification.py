@@ -1,5 +1,6 @@
 """One class for each case."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -63,12 +64,12 @@ class Classification(Task):
     def metric(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         return (outputs.argmax(1) == targets).float().mean()
 
-    def sharpness(self, smoothing: float) -> float:
-        """Small sets have no cases to spare, so this is a formula, fitted on the development sets.
+    def doubt(self, values: Tensor) -> Tensor:
+        return 1.02 - values.amax(1)
 
-        Smoothing makes a network underconfident, but with two classes overfitting outweighs that.
-        """
-        return (1 + 4 * smoothing) * (1 - 7 * min(smoothing, 0.1) / max(self.n_outputs, 2))
+    @property
+    def ridge_gain(self) -> float:
+        return 6 * math.log(self.n_outputs + 1)
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         return self.classes[values.argmax(1)]

@@ -77,6 +77,13 @@ class MultiLabel(ColumnsTask):
     def metric(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         return (((outputs > 0) == targets) | targets.isnan()).all(1).float().mean()
 
+    def nats(self, loss: Tensor) -> Tensor:
+        return self.n_outputs * loss
+
+    @property
+    def ridge_gain(self) -> float:
+        return 6.0
+
     def decode(self, values: np.ndarray) -> Any:
         return (values > 0.5).astype(self.dtype)
 

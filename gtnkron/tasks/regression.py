@@ -19,9 +19,8 @@ class Regression(ColumnsTask):
 
     kind = "regression"
     output_name = "predictions"
-    memorises = True
+    needs_smoothing = False
     metric_name = "valid_r2"
-    gains = (0.25, 0.5, 0.75, 1.0)
 
     is_flat: bool
     """Whether y had one dimension."""
@@ -85,6 +84,19 @@ class Regression(ColumnsTask):
             )
         return r2(multioutput=multioutput)
 
+    def held_out_score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> float:
+        errors = (outputs - targets).square().nanmean(0)
+        variances = (targets - targets.nanmean(0)).square().nanmean(0)
+        return float((1 - errors / variances).nan_to_num(0, 0, 0).mean())
+
+    def nats(self, loss: Tensor) -> Tensor:
+        """The errors are taken as normal, with the variance that they show."""
+        return (loss + 1e-8).log() / 2
+
+    def n_distinct(self, n_cases: int, repetition: float) -> float:
+        """A network soon learns each overlapping window's own number by heart."""
+        return n_cases / repetition
+
     def restore(self, values: Tensor) -> Tensor:
         """Give float64 for a table, as scikit-learn requires, or if float32 would lose digits."""
         exact = values.cpu().double()
@@ -98,8 +110,10 @@ class Regression(ColumnsTask):
     def evidence(self, outputs: Tensor, position: int) -> Tensor:
         return outputs[:, position] * float(self.spread[position])
 
-    def decode(self, values: np.ndarray) -> Any:
+    def shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values
+
+    decode = shaped
 
     def metadata(self) -> dict[str, Any]:
         return {"targets": self.names.tolist()}

@@ -63,6 +63,9 @@ class Batches:
     shuffle: bool = False
     changes: Sequence[tuple[Change, float]] = ()
     """The augmentations, with their strengths."""
+    held_out: np.ndarray | None = None
+    """Marks the cases that the first `n_holding` passes replace by others."""
+    n_holding: int = 0
 
     def __post_init__(self) -> None:
         device, weights = self.scaler.device, self.data.weights
@@ -76,7 +79,7 @@ class Batches:
             yield Inputs(batch.x, batch.lengths, batch.weights), batch.targets
 
     def batches(self) -> Iterator[Batch]:
-        plan = self._plan()
+        plan, self.n_holding = self._plan(), self.n_holding - 1
         order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device)
         for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
             if self._store is None:
@@ -99,11 +102,14 @@ class Batches:
     def _plan(self) -> list[np.ndarray]:
         """Cut the cases into even batches. Shuffled ones hold cases of similar length."""
         lengths, order = self.data.panel.lengths, np.arange(len(self.data))
+        if self.held_out is not None and self.n_holding > 0:
+            others = order[~self.held_out][torch.randperm(int((~self.held_out).sum())).numpy()]
+            order[self.held_out] = np.resize(others, self.held_out.sum())
         if self.shuffle:
             # Length often tells the class. The constant and the noise keep batches mixed where
             # padding is cheap.
             noise = 1 + 0.3 * torch.rand(len(order), dtype=torch.float64).numpy()
-            order = np.argsort((lengths + 256) * noise, kind="stable")
+            order = order[np.argsort((lengths[order] + 256) * noise, kind="stable")]
         plan = []
         for batch in np.array_split(order, ceil_div(len(order), self.batch_size)):
             room = max(1, self.max_steps // lengths[batch].max())

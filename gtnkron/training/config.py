@@ -26,9 +26,8 @@ class TrainingConfig:
     n_iter_no_change: int
     checkpoint: str
     precision: str
-    pretrained: bool = False
-    probe_share: float = 0.0
-    """The weight of the closed-form head beside the networks."""
+    pretrained: bool | str = False
+    """True with the encoder's views, "auto" with only the others, and False with none."""
     label_smoothing: float = 0.0
     tower_loss: float = 0.0
     class_weight: Mapping[Any, float] | str | None = None

@@ -51,12 +51,13 @@ def serve(
     shuffle: bool = False,
     changes: Sequence[tuple[Change, float]] = (),
     once: bool = False,
+    **options: Any,
 ) -> Batches:
     """Return batches that fit in memory. Unless they are read only `once`, they may be kept."""
     data = data.labelled() if isinstance(data, Cases) else data
     max_steps = memory.training_steps(backbone, data.panel, batch_size)
     keep = not once and memory.can_keep(data.panel, scaler.device)
-    return Batches(data, scaler, batch_size, max_steps, keep, shuffle, changes)
+    return Batches(data, scaler, batch_size, max_steps, keep, shuffle, changes, **options)
 
 
 class Criterion(nn.Module):

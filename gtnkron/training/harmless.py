@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.ridge import Ridge
+from ..model.linear import Ridge
 from ..nn.series import interpolate, resample, standardize, step_counts
 from ..nn.spectral import Spectrum
 from .augmenting import Batch, Change, augment
@@ -26,11 +26,11 @@ SIGNIFICANT = 6
 
 
 def harmless_strengths(
-    changes: Sequence[Change], sample: Sequence[Batch], slack: float = 0.0
+    changes: Sequence[Change], sample: Sequence[Batch]
 ) -> list[tuple[Change, float]]:
     """Pair each change with the greatest strength at which it, after the others, is harmless.
 
-    The sample's targets are classes. `slack` is added to the harm that full strength may do.
+    The sample's targets are classes.
     """
     labels = torch.cat([batch.targets for batch in sample]).cpu()
     members = F.one_hot(labels.unique(return_inverse=True)[1]).T.float()
@@ -59,7 +59,7 @@ def harmless_strengths(
     chosen: list[tuple[Change, float]] = []
     so_far = 0.0
     for change in changes:
-        for strength, bound in (TRIALS | {1.0: TRIALS[1.0] + slack}).items():
+        for strength, bound in TRIALS.items():
             if (total := harm([*chosen, (change, strength)])) <= so_far + bound:
                 chosen, so_far = [*chosen, (change, strength)], total
                 break

@@ -1,10 +1,11 @@
 """Set a skorch net up from the configuration, and train it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from skorch.callbacks import EarlyStopping, LoadInitState, PassthroughScoring
 from skorch.helper import predefined_split
 
@@ -14,7 +15,7 @@ from ..inputs.schema import read_like
 from ..model.model import Model
 from ..nn.network import Network
 from .augmenting import CHANGES
-from .callbacks import SCHEDULES, EpochBar, KeepBest, copied, unnamed
+from .callbacks import SCHEDULES, AfterEpochs, EpochBar, KeepBest, copied, unnamed
 from .config import TrainingConfig
 from .feeding import Cases, Criterion, serve
 from .net import ClassifierNet, Net, RegressorNet
@@ -29,6 +30,15 @@ class Observers:
 
     callbacks: Sequence[Any] = ()
     verbose: int = 0
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Cases that the first epochs leave out, so that the network can be scored on them."""
+
+    cases: np.ndarray
+    n_epochs: int
+    score: Callable[[], Any]
 
 
 def make_net(
@@ -76,6 +86,7 @@ def train(
     valid: Labelled | None,
     observers: Observers,
     title: str,
+    holdout: Holdout | None = None,
 ) -> Epochs:
     """Train `network` in place. Return skorch's history."""
     kinds = tuple(type(callback) for callback in unnamed(observers.callbacks))
@@ -92,7 +103,9 @@ def train(
         config,
         schema,
         train_split=None if valid is None else predefined_split(_cases(valid)),
-        callbacks=list(_callbacks(config, model.task.metric_name, observers, title)),
+        callbacks=list(_callbacks(config, model.task.metric_name, observers, title, holdout)),
+        iterator_train__held_out=holdout and holdout.cases,
+        iterator_train__n_holding=holdout.n_epochs if holdout else 0,
         replay=model.scaler.device.type == "cuda" and not (observers.callbacks or waits),
         verbose=observers.verbose,
     ).partial_fit(_cases(data))
@@ -107,12 +120,14 @@ def _cases(data: Labelled) -> Cases:
 
 
 def _callbacks(
-    config: TrainingConfig, metric: str, observers: Observers, title: str
+    config: TrainingConfig, metric: str, observers: Observers, title: str, holdout: Holdout | None
 ) -> Iterator[Any]:
     yield "task_metric", PassthroughScoring(metric, lower_is_better=False)
     yield from (("schedule", schedule()) for schedule in SCHEDULES[config.lr_schedule])
     if config.checkpoint != "last":
         yield "keep_best", KeepBest(config.checkpoint)
+    if holdout:
+        yield "holdout", AfterEpochs(holdout.n_epochs, holdout.score)
     if observers.verbose:
         yield "progress", EpochBar(title)
     yield from copied(observers.callbacks)

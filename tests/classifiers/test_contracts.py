@@ -65,7 +65,7 @@ def test_both_libraries_catch_an_unfitted_clone(fitted, library):
 
 
 def test_methods_inherited_from_sktime(cls, tmp_path):
-    clf = small(cls)
+    clf = small(cls, max_epochs=20)
     assert (clf.fit_predict(multiindex(X), y, cv=2) == y).mean() > 0.8
     assert clf.fit_predict_proba(X, y).shape == (24, 2)
     assert clf.get_fitted_params()["n_channels"] == 3
@@ -124,9 +124,9 @@ def test_inherited_members_work_or_refuse_and_lose_nothing(fitted):
 
 def test_out_of_fold_predictions_take_text_labels_and_a_fold_that_lacks_a_class(cls):
     labels = np.array(["slow", "fast"])[y]
-    assert (small(cls).fit_predict(X, labels, cv=2) == labels).mean() > 0.8
+    assert (small(cls, max_epochs=20).fit_predict(X, labels, cv=2) == labels).mean() > 0.8
     labels[0] = "odd"
-    probabilities = small(cls).fit_predict_proba(X, labels, cv=2)
+    probabilities = small(cls, max_epochs=20).fit_predict_proba(X, labels, cv=2)
     assert probabilities[0, 1] == 0 < probabilities[:, 1].max()
     assert_close(probabilities.sum(1), 1)
     assert (

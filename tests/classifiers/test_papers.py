@@ -13,7 +13,7 @@ def test_from_paper_is_ordinary_parameters_and_learns(cls):
     assert clone(paper).get_params() == paper.get_params()
     clf = clone(paper).set_params(random_state=0).fit(*ragged(48))
     assert clf.score(*ragged(48)) > 0.8
-    assert clf.resolved_params_["augment_strengths"] == {}
+    assert clf.augment_strengths_ == {}
     assert not clf.resolved_params_["pretrained"]
 
 

@@ -3,11 +3,8 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.exceptions import DataConversionWarning
 
-from gtnkron.data.splitting import hold_out
 from tests.helpers import multiindex, small, waves
 
 X, y = waves()
@@ -78,20 +75,6 @@ def test_a_single_class_fits_with_a_warning(cls):
     with pytest.warns(UserWarning, match="single label"):
         clf = small(cls, max_epochs=1).fit(X, ["rest"] * 24)
     assert clf.predict_proba(X[:2]).tolist() == [[1], [1]]
-
-
-@given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.floats(0.01, 0.99))
-def test_validation_never_takes_a_whole_class(counts, fraction):
-    codes = np.repeat(np.arange(len(counts) + 1), [2, *counts])
-    held = hold_out(codes, None, fraction, np.random.default_rng(0))
-    assert held.any()
-    assert set(codes[~held]) == set(codes)
-
-
-def test_validation_is_stratified():
-    codes = np.repeat([0, 1], [80, 20])
-    held = hold_out(codes, None, 0.2, np.random.default_rng(0))
-    assert np.bincount(codes[held]).tolist() == [16, 4]
 
 
 def test_no_possible_split_is_an_error(cls):

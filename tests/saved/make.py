@@ -1,6 +1,5 @@
 """Save a tiny model of each estimator in today's format: ``python -m tests.saved.make``."""
 
-import json
 import pickle
 from pathlib import Path
 
@@ -11,35 +10,61 @@ from gtnkron.saving.format import FORMAT_VERSION
 from tests.helpers import small, waves
 
 HERE = Path(__file__).parent
-NAMES = gtnkron.__all__
+NAMES = [name for name in gtnkron.__all__ if not name.endswith("Warning")]
+METHODS = ("predict_proba", "predict", "transform", "novelty", "predict_interval")
+
+
+def training_data(name, seed=0):
+    """Long cases give one model the bands of the spectrum."""
+    return waves(8, 1, 4096, seed) if name == "KronTimeClassifier" else waves(channels=1, seed=seed)
 
 
 def answers(model, X):
-    for method in ("predict_proba", "predict", "transform"):
-        if hasattr(model, method):
-            return np.array(getattr(model, method)(X)).reshape(len(X), -1)[
-                :, :: 31 if method == "transform" else 1
-            ]
+    found = {}
+    for method in filter(lambda method: hasattr(model, method), METHODS):
+        try:
+            values = getattr(model, method)(X, *[0.5] * (method == "predict_interval"))
+        except ValueError:  # An older model may lack what this needs.
+            continue
+        found[method] = np.array(values).reshape(len(X), -1)[
+            :, :: 31 if method == "transform" else 1
+        ]
+    return found
 
 
-def fit(name, X, y):
+def fit(name):
     cls, sizes = getattr(gtnkron, name), {"d_model": 8, "d_ff": 8, "max_epochs": 3}
+    X, y = training_data(name)
     if name == "SeriesEncoder":
         return cls().fit(X)
     if name == "KronTimeSegmenter":
         return cls(**sizes, random_state=0).fit(X, [np.arange(50) // 25] * len(X))
-    if name == "KronTimeClassifier":  # Long cases give it a summary of the spectra.
-        return small(cls, **sizes, pretrained="auto").fit(*waves(8, 1, 4096))
-    return small(cls, **sizes, pretrained=name == "GTNClassifier").fit(X, y)
+    if name == "GTNClassifier":  # Two channels give it the views of their relations.
+        X = np.concatenate([X, X[..., ::-1]], 1)
+    return small(cls, **sizes, pretrained="Classifier" in name).fit(X, y)
+
+
+def cases_for(name, n_channels):
+    """Two ordinary cases, and one between the classes, where probabilities move most."""
+    X = training_data(name, seed=1)[0]
+    X = 0.9 * np.stack([X[0], X[1], (X[2] + X[3]) / 2])
+    return np.concatenate([X, X[..., ::-1]], 1)[:, :n_channels].astype(np.float16)
+
+
+def expect(models, version):
+    expected = {}
+    for name, model in models.items():
+        X = cases_for(name, model.n_channels_)
+        expected |= {
+            f"{name}.{key}": values for key, values in (answers(model, X) | {"X": X}).items()
+        }
+    np.savez_compressed(HERE / f"v{version}-expected.npz", **expected)
 
 
 if __name__ == "__main__":
-    X, y = waves(channels=1)
-    cases = waves(2, channels=1, seed=1)[0].round(3)
-    expected = {"X": cases.tolist()}
-    for name in NAMES:
-        model, stem = fit(name, X, y), HERE / f"v{FORMAT_VERSION}-{name}"
+    models = {name: fit(name) for name in NAMES}
+    for name, model in models.items():
+        stem = HERE / f"v{FORMAT_VERSION}-{name}"
         model.to_safetensors(stem.with_suffix(".safetensors"))
         stem.with_suffix(".pickle").write_bytes(pickle.dumps(model))
-        expected[name] = answers(model, cases).tolist()
-    (HERE / f"v{FORMAT_VERSION}-expected.json").write_text(json.dumps(expected))
+    expect(models, FORMAT_VERSION)

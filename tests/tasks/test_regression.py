@@ -4,12 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.metrics import r2_score
 
 from gtnkron import GTNRegressor, KronTimeRegressor
-from gtnkron.data.overlap import repetition
-from gtnkron.inputs.arrays import as_panel
 from tests.helpers import assert_close, run_onnx, small
 
 
@@ -93,13 +90,6 @@ def test_onnx_gives_the_predictions(tmp_path):
 def test_bad_targets_say_what_is_wrong(cls, y, message):
     with pytest.raises(ValueError, match=message):
         small(cls).fit(X, y)
-
-
-@pytest.mark.parametrize(("hop", "expected"), [(40, 1), (11, 3), (1, 33)])
-def test_overlapping_windows_are_recognised_in_any_order(hop, expected):
-    rng = np.random.default_rng(0)
-    windows = sliding_window_view(rng.normal(size=(2, 5000)), 40, 1)[:, ::hop].swapaxes(0, 1)
-    assert repetition(as_panel(rng.permutation(windows))) == pytest.approx(expected, rel=0.02)
 
 
 def test_a_polars_table_of_mixed_types_keeps_its_names():

@@ -119,7 +119,7 @@ def test_a_stretch_without_data_claims_nothing(fitted):
         (probabilities,) = fitted.predict_proba([x])
     frequencies = pd.concat(y).value_counts(normalize=True).sort_index()
     assert_close(probabilities[1020:1380], np.tile(frequencies, (360, 1)), 0.03)
-    with pytest.raises(ValueError, match="No case in X is usable"):
+    with pytest.warns(UserWarning, match="Check the units"):
         fitted.predict([1000 * X_test])
 
 
@@ -250,8 +250,8 @@ def test_a_probability_depends_only_on_its_context():
 
 
 def test_only_a_long_context_keeps_the_order_in_training(fitted):
-    assert "splice" in fitted.resolved_params_["augment_strengths"]
-    assert "splice" not in small(context=512).fit(X, y).resolved_params_["augment_strengths"]
+    assert "splice" in fitted.augment_strengths_
+    assert "splice" not in small(context=512).fit(X, y).augment_strengths_
 
 
 def test_splicing_makes_new_orders_and_keeps_each_step_with_its_label():

@@ -15,7 +15,7 @@ from gtnkron.training.optimizers import OPTIMIZERS
 from tests.helpers import assert_close, ragged, small, waves
 
 X, y = waves()
-PLAIN = {"augment": False, "dropout": 0.0, "label_smoothing": 0.0}
+PLAIN = {"validation_fraction": 0, "augment": False, "dropout": 0.0, "label_smoothing": 0.0}
 
 
 def quick(*given, **params):
@@ -28,7 +28,8 @@ def rates(clf):
 
 def test_the_nets_predict_score_and_hold_their_history(cls):
     cases, labels = ragged()
-    clf = small(cls, n_estimators=2, label_smoothing=0.0).fit(cases, np.array(["a", "b"])[labels])
+    clf = small(cls, n_estimators=2, label_smoothing=0.0, validation_fraction=0)
+    clf.fit(cases, np.array(["a", "b"])[labels])
     logs = [np.log(net.predict_proba(cases)) for net in clf.nets_]
     assert_close(torch.tensor(np.mean(logs, 0)).softmax(1), clf.predict_proba(cases))
     net = clf.nets_[1]
@@ -48,8 +49,8 @@ def test_the_cosine_schedule_warms_up_and_decays():
 def test_the_plateau_schedule_halves_the_rate_after_ten_epochs_without_gain():
     clf = quick(**PLAIN, lr_schedule="plateau", learning_rate=1e-12, max_epochs=2)
     assert rates(clf.fit(X, y)) == [1e-12] * 2
-    clf.set_params(learning_rate=1e-6, max_epochs=25)
-    assert rates(clf.fit(0 * X, y)) == [1e-6] * 12 + [5e-7] * 11 + [2.5e-7] * 2
+    clf.set_params(learning_rate=2e-7, max_epochs=25)
+    assert rates(clf.fit(0 * X, y)) == [2e-7] * 12 + [1e-7] * 11 + [5e-8] * 2
 
 
 @pytest.mark.parametrize("weight", [0.0, 0.7])
@@ -73,12 +74,6 @@ def test_tower_loss_adds_the_loss_of_each_tower_alone(weight):
 
     quick(Compare(), **PLAIN, tower_loss=weight, max_epochs=1).fit(X, y)
     assert_close(seen.actual, seen.expected)
-
-
-@pytest.mark.parametrize(("smoothing", "factor"), [(0, 1), (0.05, 0.99), (0.1, 0.91), (0.2, 1.17)])
-def test_the_temperature_corrects_for_label_smoothing(cls, smoothing, factor):
-    clf = small(cls, max_epochs=3, label_smoothing=smoothing).fit(X, y)
-    assert_close(clf.predict_proba(X), (factor * clf.nets_[0].forward(X)).softmax(1))
 
 
 def test_a_scheduler_takes_the_place_of_the_schedule():

@@ -16,6 +16,7 @@ from tests.helpers import assert_close, ragged, small, waves
 
 X, y = waves()
 PLAIN = {"augment": False, "dropout": 0.0, "label_smoothing": 0.0, "pretrained": False}
+PLAIN["validation_fraction"] = 0
 
 
 class Interrupt(Callback):

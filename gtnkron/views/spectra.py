@@ -1,16 +1,16 @@
-"""A summary of a series' spectra over time, which costs a small part of what the encoder does."""
+"""Views of the spectrum: broad bands over time, and every frequency of the whole case."""
 
 import math
-from dataclasses import dataclass
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .backbone import FLOATS_PER_VALUE
-from .layers import ceil_div
-from .series import standardize, zero_steps
-from .spectral import Spectrum, usual_stride
+from ..nn.layers import ceil_div
+from ..nn.series import standardize, step_counts, zero_steps
+from ..nn.spectral import Spectrum, usual_stride
+from .base import View
 
 # A band's change is measured between windows this far apart.
 LAGS = (1, 2, 4, 8)
@@ -18,26 +18,40 @@ LAGS = (1, 2, 4, 8)
 LEVEL_EVERY = 20
 
 
-@dataclass(frozen=True)
-class SummaryConfig:
-    n_channels: int
-    length: int
-    """The usual length of a case."""
+class Lines(View):
+    """The log power at every frequency, in windows of `size` steps."""
+
+    max_streams = 16
+
+    def __init__(self, n_streams: int, size: int) -> None:
+        super().__init__(n_streams, size=size)
+        self.size, self.width = size, n_streams * (size // 2 + 1)
+
+    @classmethod
+    def for_data(cls, n_cases: int, n_streams: int, length: int) -> Self | None:
+        return cls(n_streams, 2 ** min(math.ceil(math.log2(length)), 13)) if length >= 32 else None
+
+    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        counts, steps = step_counts(x, lengths), torch.arange(x.shape[2], device=x.device) + 0.5
+        # Fading both ends keeps a strong line from leaking over a faint one.
+        fade = (8 * torch.minimum(steps, counts - steps) / counts).clamp(0, 1)
+        faded = standardize(x, lengths)[0] * (fade * math.pi / 2).sin().square()
+        windows = F.pad(faded, (0, -x.shape[2] % self.size)).unflatten(2, (-1, self.size))
+        parts = torch.view_as_real(torch.fft.rfft(windows)).square().sum(2)
+        return ((parts[..., 0] + parts[..., 1]) / counts + 1e-6).log()
 
 
-class Summary(nn.Module):
-    """Maps scaled series to statistics of each band's log power, at three resolutions.
+class Bands(View):
+    """Statistics of each band's log power over time, at three resolutions.
 
-    The features of a channel that is lost, and so all zeros, are NaN. So is a change that a case is
-    too short to show.
+    `length` is the usual length of a case. A change that a case is too short to show is NaN.
     """
 
-    rests: Tensor
-    """(channels, 1): whether all zeros occurred in training, and so is data and no loss."""
+    max_streams = 64
 
-    def __init__(self, config: SummaryConfig) -> None:
-        super().__init__()
-        self.config, stride = config, usual_stride(config.length)
+    def __init__(self, n_streams: int, length: int) -> None:
+        super().__init__(n_streams, length=length)
+        stride = usual_stride(length)
         short = max(stride // 4, 4)
         spectra = [
             Spectrum(short, short, 16),
@@ -45,11 +59,14 @@ class Summary(nn.Module):
             Spectrum(16 * stride, 8 * stride, 64),
         ]
         self.spectra = nn.ModuleList(spectra)
-        self.lags = [[n for n in LAGS if n < ceil_div(config.length, s.hop)] for s in spectra]
+        self.lags = [[n for n in LAGS if n < ceil_div(length, s.hop)] for s in spectra]
         width = sum(s.n_bands * (5 + len(n)) for s, n in zip(spectra, self.lags, strict=True))
         self.n_levels = ceil_div(width, 2 * LEVEL_EVERY)
-        self.widths = {"summary": config.n_channels * (width + 2 * self.n_levels)}
-        self.register_buffer("rests", torch.zeros(config.n_channels, 1, dtype=torch.bool))
+        self.width = n_streams * (width + 2 * self.n_levels)
+
+    @classmethod
+    def for_data(cls, n_cases: int, n_streams: int, length: int) -> Self | None:
+        return cls(n_streams, length) if length >= 256 else None
 
     def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         scores, level = standardize(x, lengths)
@@ -62,15 +79,7 @@ class Summary(nn.Module):
             cells = F.pad(bends, (0, -x.shape[2] % spectrum.hop)).unflatten(2, (-1, spectrum.hop))
             weights = zero_steps(cells.mean(3) ** 4 + 1e-4, n_windows)
             parts += _statistics(powers, weights[:, :, None], lags)
-        lost = self.is_silent(x, lengths) & ~self.rests
-        return torch.cat(parts, 2).masked_fill(lost, math.nan).flatten(1)
-
-    def is_silent(self, x: Tensor, lengths: Tensor | None) -> Tensor:
-        return (zero_steps(x, lengths) == 0).all(2, keepdim=True)
-
-    def activations(self, length: int) -> int:
-        """Estimate how many floats one case of this length takes at once."""
-        return FLOATS_PER_VALUE * self.config.n_channels * length + self.widths["summary"]
+        return torch.cat(parts, 2)
 
 
 def _bends(x: Tensor, lengths: Tensor | None, spread: Tensor) -> Tensor:

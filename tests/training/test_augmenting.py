@@ -42,7 +42,7 @@ def test_only_the_harmful_change_is_weakened(cls):
     clf = cls(max_epochs=1, pretrained=False, random_state=0).fit(
         *only_differing_in("amplitude", 60, 2000, seed=0)
     )
-    strengths = clf.resolved_params_["augment_strengths"]
+    strengths = clf.augment_strengths_
     assert strengths["relevel"] < strengths["shift"] == 1
 
 
@@ -52,9 +52,7 @@ def test_one_pair_among_many_classes_keeps_its_timing(cls):
     bumps = 2 * np.exp(-(((time - 450 - 120 * y[:, None]) / 15) ** 2))
     X += np.where(y[:, None] < 2, bumps, np.sin(0.2 * y[:, None] * time))
     assert (
-        cls(max_epochs=1, pretrained=False, random_state=0)
-        .fit(X, y)
-        .resolved_params_["augment_strengths"]["shift"]
+        cls(max_epochs=1, pretrained=False, random_state=0).fit(X, y).augment_strengths_["shift"]
         < 0.25
     )
 

@@ -20,7 +20,7 @@ def test_a_pass_serves_each_case_once_within_the_limits(keep, lengths, batch_siz
     panel, codes = as_panel(cases), np.arange(len(cases))
     data, scaler = (
         Labelled(panel, codes, np.ones(len(cases)), codes),
-        Scaler.learn(panel, codes, False),
+        Scaler.from_data(panel, False),
     )
     served = []
     for inputs, labels in Batches(data, scaler, batch_size, 800, keep, shuffle=True):

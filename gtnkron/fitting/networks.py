@@ -1,0 +1,114 @@
+"""Train the networks of an ensemble, and get their outputs for cases that they have not seen."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..data import memory
+from ..data.labelled import Labelled
+from ..data.schema import Schema
+from ..model.model import Model
+from ..model.scaling import map_cases
+from ..model.screen import Screened
+from ..nn.backbone import Backbone, BackboneConfig
+from ..nn.network import Network
+from ..training.augmenting import AUGMENTATIONS, jitter
+from ..training.config import TrainingConfig
+from ..training.devices import seeded
+from ..training.feeding import serve
+from ..training.harmless import harmless_strengths
+from ..training.run import Epochs, Holdout, Observers, train
+from .record import architecture_name, new_network
+
+# The share of its epochs for which a network leaves the held-out cases out.
+HOLDING = 0.75
+
+
+class Trained(NamedTuple):
+    networks: Sequence[Network] = ()
+    histories: Sequence[Epochs] = ()
+    outputs: Tensor | None = None
+    """The networks' mean outputs for the scored cases, less the prior's, on the CPU."""
+
+
+def augment_strengths(
+    blank: Model, backbone: Backbone, config: TrainingConfig, examples: Labelled, noisy: bool
+) -> dict[str, float]:
+    """Return the strength of each augmentation. With `noisy`, noise is one of them."""
+    if not isinstance(config.augment, str):
+        return {}
+    classes = replace(examples, targets=examples.strata)
+    batches = serve(classes, config.batch_size, blank.scaler, backbone, shuffle=True, once=True)
+    chosen = harmless_strengths((jitter,) * noisy + AUGMENTATIONS[config.augment], batches.sample())
+    always = ("silence",) * (examples.panel.n_channels > 1) + blank.task.augmentations
+    return {change.__name__: strength for change, strength in chosen} | dict.fromkeys(always, 1.0)
+
+
+def train_networks(
+    blank: Model,
+    fitted: Sequence[Network],
+    backbone: BackboneConfig,
+    config: TrainingConfig,
+    schema: Schema,
+    data: Labelled,
+    valid: Labelled | None,
+    held: np.ndarray,
+    scored: Labelled | None,
+    observers: Observers,
+    seeds: np.random.Generator,
+) -> Trained:
+    """Train copies of the `fitted` networks, or else new ones.
+
+    `blank` gives the task, the scaler and the prior. The `scored` cases are `valid`, or are among
+    the training cases that are `held` out at first.
+    """
+    networks, histories, outputs = [], [], []
+
+    def score(network: Network) -> None:
+        assert scored is not None
+        outputs.append(network_outputs(blank, network, scored))
+
+    for member in range(config.n_estimators):
+        with seeded(seeds, blank.device):
+            network = deepcopy(fitted[member]) if fitted else _start(blank, backbone, config, data)
+            n_holding = int(HOLDING * config.max_epochs)
+            holdout = Holdout(held, n_holding, partial(score, network)) if held.any() else None
+            title = f"{architecture_name(backbone)} {member + 1}/{config.n_estimators}"
+            epochs = train(network, blank, config, schema, data, valid, observers, title, holdout)
+        if valid is not None:
+            score(network)
+        networks.append(network)
+        histories.append(epochs)
+    return Trained(networks, histories, torch.stack(outputs).mean(0) if outputs else None)
+
+
+@torch.no_grad()
+def network_outputs(blank: Model, network: Network, data: Labelled) -> Tensor:
+    def outputs(batch: Screened) -> Tensor:
+        values = network(batch.x, batch.lengths) - blank.task.unlink(blank.prior)
+        # Outputs for each step are padded as their targets are.
+        return (
+            F.pad(values, (0, data.targets.shape[2] - values.shape[2]))
+            if values.ndim > 2
+            else values
+        )
+
+    max_steps = memory.prediction_steps([network.eval().backbone], data.panel, blank.device)
+    return map_cases(outputs, data.panel, blank.scaler, max_steps).rows.cpu()
+
+
+def _start(
+    blank: Model, backbone: BackboneConfig, config: TrainingConfig, data: Labelled
+) -> Network:
+    network = new_network(backbone, blank.task).to(blank.device)
+    batches = serve(data, config.batch_size, blank.scaler, network.backbone, True, once=True)
+    network.adapt(batch[:2] for batch in batches.sample())
+    network.head.start_at(blank.task.unlink(blank.prior).flatten())
+    return network

@@ -1,0 +1,93 @@
+"""Weigh the parts of a model by their predictions for cases that they have not seen."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from ..data.labelled import Labelled
+from ..tasks import Task
+
+# The nats that it costs to move the weights from their prior by as much as their usual sum.
+PULL = 5.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The truth about some held-out cases. Outputs are relative to the prior's, and on the CPU."""
+
+    task: Task
+    base: Tensor
+    """The outputs for the prior."""
+    ideal: Tensor
+    votes: Tensor
+    """Each case's weight, or each step's, as a share of all."""
+    n_cases: float
+    """The number of independent cases that they are worth."""
+
+    @classmethod
+    def from_data(cls, data: Labelled, task: Task, prior: Tensor, repetition: float = 1) -> Self:
+        n_cases, prior = max(1, len(data) / repetition), prior.cpu()
+        # Smooth the targets, so that a perfect held-out score gives finite weights.
+        smoothing = max(0.25 / (n_cases + 2), min(4 / n_cases**2, 0.2)) * task.needs_smoothing
+        ideal = torch.lerp(task.ideal(torch.from_numpy(data.targets)), prior, smoothing)
+        votes = torch.from_numpy(data.weights / data.weights.sum()).float()
+        return cls(task, task.unlink(prior), ideal, votes, n_cases)
+
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        votes = self.votes[torch.from_numpy(chosen)]
+        n_cases = self.n_cases * len(votes) / len(self.votes)
+        ideal = self.ideal[torch.from_numpy(chosen)]
+        return replace(self, ideal=ideal, votes=votes / votes.sum(), n_cases=n_cases)
+
+    def losses(self, outputs: Tensor) -> Tensor:
+        return self.task.loss(self.base + outputs, self.ideal)
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        return (self.losses(outputs) * self.votes).sum()
+
+    def nats(self, outputs: Tensor) -> Tensor:
+        return self.n_cases * self.task.nats(self.loss(outputs))
+
+    def best_gain(self, outputs: Tensor) -> tuple[float, float]:
+        """Return the factor on the outputs with the least loss, and that loss over chance's."""
+        losses = {gain: float(self.loss(gain * outputs)) for gain in 2 ** np.arange(-1, 7, 0.5)}
+        gain = min(losses, key=losses.__getitem__)
+        return float(gain), losses[gain] / max(float(self.loss(0 * outputs)), 1e-9)
+
+    def credibility(self, outputs: Tensor, luck: float) -> float:
+        """Return the probability that the outputs are skill, if luck alone gains so many nats."""
+        return float((self.nats(0 * outputs) - self.nats(outputs) - luck).sigmoid())
+
+    def offset(self, outputs: Tensor) -> Tensor:
+        """Return the shift of the outputs that gives each class its true rate."""
+        offset, known = torch.zeros_like(self.base), self.votes[:, None] * ~self.ideal.isnan()
+        rates = [(known * self.ideal.nan_to_num()).sum(0), offset]
+        for _ in range(10):
+            rates[1] = (known * self.task.link(self.base + outputs + offset)).sum(0)
+            true, predicted = (self.task.unlink(r / known.sum(0).clamp(min=1e-9)) for r in rates)
+            offset = offset + true - predicted
+        return offset
+
+
+def stack(evidence: Evidence, outputs: Tensor, prior: np.ndarray, total: float) -> np.ndarray:
+    """Return the non-negative weights of (parts, cases, ...) outputs that fit the evidence best.
+
+    They are pulled towards the `prior`. `total` is the usual size of their sum.
+    """
+    outputs = outputs.double()
+
+    def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = torch.tensor(total * shares, requires_grad=True)
+        nats = evidence.nats(torch.tensordot(weights, outputs, 1))
+        slopes, moves = torch.autograd.grad(nats, weights)[0].numpy(), shares - prior / total
+        return float(nats.detach()) + PULL * moves @ moves, total * slopes + 2 * PULL * moves
+
+    options = {"jac": True, "bounds": [(0, None)] * len(prior), "options": {"maxiter": 40}}
+    with torch.enable_grad():
+        shares = minimize(objective, prior / total, method="L-BFGS-B", tol=1e-7, **options).x
+    # With no weight at all, every case would get the same answer.
+    return total * shares if shares.sum() > 0.01 else 0.01 * total * prior / prior.sum()

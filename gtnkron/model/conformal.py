@@ -1,0 +1,115 @@
+"""Sets and intervals that hold the truth at a given rate, from the errors on held-out cases."""
+
+import math
+import warnings
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data.panel import Panel
+from ..views.plain import Statistics
+from .features import Features
+from .linear import Ridge
+from .scaling import Scaler, map_cases
+from .screen import Screened
+
+
+class Conformal(nn.Module):
+    scores: Tensor
+    """(held-out cases, columns): how far each was from the truth, or -1 if that is not known."""
+
+    def __init__(self, n_cases: int, n_columns: int) -> None:
+        super().__init__()
+        self.register_buffer("scores", torch.zeros(n_cases, n_columns))
+
+    def bounds(self, coverage: float) -> Tensor:
+        """Return the score that a new case stays within at this rate, for each column."""
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"coverage must be a number between 0 and 1; got {coverage!r}.")
+        needed, bounds = math.ceil(coverage / (1 - coverage) - 1e-9), []
+        for column in self.scores.cpu().numpy().T:
+            known = np.sort(column[column >= 0])
+            if len(known) < needed:
+                warnings.warn(
+                    f"Too few cases: a coverage of {coverage} needs {needed} that were held out, "
+                    f"and this model has {len(known)}. So nothing is ruled out. Ask for a lower "
+                    "coverage, fit on more cases, or pass X_val and y_val to fit.",
+                    stacklevel=3,
+                )
+            rank = max(1, math.ceil((len(known) + 1) * coverage - 1e-9))
+            bounds.append(np.append(known, np.inf)[rank - 1])
+        return self.scores.new_tensor(bounds)
+
+
+class Sets(Conformal):
+    """A set holds the labels whose probability is high enough (Sadinle et al., 2019)."""
+
+    def __init__(self, n_cases: int, n_outputs: int, n_channels: int) -> None:
+        super().__init__(n_cases, 1)
+
+    def fit(self, values: Tensor, ideal: Tensor, *_: object) -> None:
+        self.scores = (ideal.nan_to_num() * (1 - values)).amax(1, keepdim=True)
+
+    def bounds(self, coverage: float) -> Tensor:
+        """Where training is perfect, the slightest drift would otherwise empty every set."""
+        return super().bounds(coverage).clamp(min=1 - coverage)
+
+    def forward(self, values: Tensor, bounds: Tensor) -> Tensor:
+        return 1 - values <= bounds
+
+
+class Intervals(Conformal):
+    """An interval's width follows the error expected for its case (Papadopoulos et al., 2008).
+
+    A ridge regression estimates the log of that error, from the predictions and from plain
+    statistics of the series.
+    """
+
+    N_KNOTS = 5
+
+    knots: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, n_cases: int, n_outputs: int, n_channels: int) -> None:
+        super().__init__(n_cases, n_outputs)
+        self.statistics = Features(Statistics(n_channels), n_channels)
+        self.register_buffer("knots", torch.zeros(self.N_KNOTS, n_outputs))
+        width = self.statistics.width + self.knots.numel()
+        self.register_buffer("weight", torch.zeros(n_outputs, width))
+        self.register_buffer("bias", torch.zeros(n_outputs))
+
+    def fit(
+        self, values: Tensor, ideal: Tensor, panel: Panel, scaler: Scaler, units: np.ndarray
+    ) -> None:
+        errors = (values - ideal).abs()
+        # The floor keeps a lucky exact prediction from counting as a far smaller error.
+        logs = (errors + errors.nanmean(0) / 2 + 1e-6).log()
+        logs = torch.where(logs.isnan(), logs.nanmean(0).nan_to_num(), logs)
+        self.knots = values.quantile(torch.linspace(0.05, 0.95, self.N_KNOTS).to(values), 0)
+        statistics = self.statistics.fit(map_cases(self.statistics.raw, panel, scaler).rows)
+        units = units if np.ptp(units) else np.arange(len(units))
+        ridge = Ridge(self._inputs(values, statistics), logs, units=units)
+        self.weight, self.bias = ridge.matrix, ridge.intercept
+        self.scores = (errors / ridge.held_out.clamp(-20, 20).exp()).nan_to_num(-1)
+
+    def forward(self, values: Tensor, batch: Screened, bounds: Tensor) -> Tensor:
+        """Return (batch, targets, 2)."""
+        logs = self._inputs(values, self.statistics(batch)) @ self.weight.T + self.bias
+        reach = bounds * logs.clamp(-20, 20).exp()
+        return torch.stack([values - reach, values + reach], 2)
+
+    def _inputs(self, values: Tensor, statistics: Tensor) -> Tensor:
+        """Return ramps between the knots, which together weigh as much as the statistics."""
+        lows, highs = self.knots, torch.cat([self.knots[1:], self.knots[-1:] + 1])
+        ramps = ((values[:, None] - lows) / (highs - lows).clamp(min=1e-6)).clamp(0, 1).flatten(1)
+        return torch.cat([statistics, 3 * (statistics.shape[1] / ramps.shape[1]) ** 0.5 * ramps], 1)
+
+
+CONFORMAL: dict[str, type[Sets | Intervals]] = {
+    "classification": Sets,
+    "multilabel": Sets,
+    "regression": Intervals,
+}

@@ -1,0 +1,59 @@
+"""Views of each stream's own values."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..nn.series import resample, standardize, step_counts, zero_steps
+from .base import View
+
+
+class Level(View):
+    """The mean and the deviation."""
+
+    def __init__(self, n_streams: int) -> None:
+        super().__init__(n_streams)
+        self.width = 2 * n_streams
+
+    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        return standardize(x, lengths)[1]
+
+
+class Outline(View):
+    """The series' own z-scores, at a fixed number of points."""
+
+    def __init__(self, n_streams: int, n_points: int) -> None:
+        super().__init__(n_streams, n_points=n_points)
+        self.n_points, self.width = n_points, n_streams * n_points
+
+    @classmethod
+    def for_data(cls, n_cases: int, n_streams: int, length: int) -> Self:
+        return cls(n_streams, min(length, 256))
+
+    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        return resample(standardize(x, lengths)[0], lengths, self.n_points)
+
+
+class Statistics(View):
+    """Level, peakedness, roughness at several lags, autocorrelation and a coarse outline."""
+
+    LAGS, POINTS = (1, 2, 3, 4, 6, 8, 12, 16), 8
+    PER_STREAM = 4 + len(LAGS) + POINTS
+    max_streams = 2**31
+
+    def __init__(self, n_streams: int) -> None:
+        super().__init__(n_streams)
+        self.width = n_streams * self.PER_STREAM
+
+    def forward(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        scores, level = standardize(x, lengths)
+        counts, sizes = step_counts(x, lengths), [scores.abs().sum(2)]
+        memory = torch.zeros_like(sizes[0])
+        for lag in (min(lag, x.shape[2]) for lag in self.LAGS):
+            now, earlier = scores[..., lag:], scores[..., : x.shape[2] - lag]
+            changes = zero_steps(now - earlier, None if lengths is None else lengths - lag)
+            sizes.append(changes.abs().sum(2))
+            memory = memory + (now * earlier).sum(2).abs() / len(self.LAGS)
+        logs = (torch.stack([*sizes, memory], 2) / counts + 0.01).log()
+        return torch.cat([level, logs, resample(scores, lengths, self.POINTS)], 2)
