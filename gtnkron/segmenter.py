@@ -39,12 +39,12 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     ----------
     {parameters}
     context : int or "auto", default="auto"
-        The steps in a window: how much of a recording a label may depend on. "auto" is about a
-        quarter of a usual segment, and training then hides the order of the segments. A longer
+        The steps in a window: how much of a recording a label may depend on. "auto" is two
+        fifths of a usual segment, and training then hides the order of the segments. A longer
         context learns that order, so set one only where the order is real, as in sleep stages.
     stride : int or "auto", default="auto"
-        The steps from one token to the next. "auto" is the power of two that gives about five
-        tokens to a short segment of the briefest class, and at least 16 to the context.
+        The steps from one token to the next. "auto" gives at least four tokens
+        to a short segment of the briefest class, and at least 16 to the context.
     embedding : {"auto", "conv", "spectral", "linear"}, default="auto"
         How steps become tokens. "auto" is "conv" up to a stride of 32, and "spectral" above.
     batch_size : int or "auto", default="auto"
@@ -234,9 +234,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         codes = answer.probabilities.argmax(1)
         for start, stop in pairwise(recordings.runs(answer.answered)):
             if answer.answered[start]:
-                codes[start:stop] = steady_codes(
-                    answer.probabilities[start:stop], self._task.shortest
-                )
+                codes[start:stop] = steady_codes(answer.probabilities[start:stop], self._task)
         return codes[answer.steps]
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Segmentation:

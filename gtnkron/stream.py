@@ -109,9 +109,7 @@ class Stream:
         if until <= start:
             return
         sums = self._sums[len(self._codes) : stop - self._first]
-        codes = steady_codes(
-            sums[:, :-2] / sums[:, -1:], self._task.shortest, self._last_code, ends
-        )
+        codes = steady_codes(sums[:, :-2] / sums[:, -1:], self._task, self._last_code, ends)
         self._codes = np.concatenate([self._codes, codes[: until - start]])
         self._last_code = self._codes[-1]
 

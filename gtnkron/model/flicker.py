@@ -1,48 +1,52 @@
 """Choose a label for each step, without runs that are too brief to be believed."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ..inputs.recordings import runs
+from ..tasks import Segmentation
 
-# A run is in doubt if its class's shortest segment in training was this many times as long.
+# A run is brief if its class's shortest segment in training was this many times as long.
 FAR_SHORTER = 3
-# It stays all the same if its mean probability is this high.
-SURE = 0.9
+# The log odds over its neighbour that a brief run needs, for each step of a run that is not brief.
+EVIDENCE = 2
 
 
 def steady_codes(
-    probabilities: np.ndarray, shortest: Sequence[int], before: int | None = None, ends: bool = True
+    probabilities: np.ndarray, task: Segmentation, before: int | None = None, ends: bool = True
 ) -> np.ndarray:
-    """Return the most probable classes, after each doubtful run has joined a longer neighbour.
+    """Return the most probable classes, after brief runs have joined their likelier neighbours.
 
-    Only a longer neighbour takes a run, so two brief events never swallow the gap between them.
-    In a stream, `before` is the class of the step before these, and the last run may go on, which
-    `ends=False` says.
+    A brief run stays if it spans two tokens and its evidence is strong, since the durations in
+    training may belong to a script. Only a longer neighbour takes a run, so two brief events never
+    swallow the gap between them.
+
+    In a stream, `before` is the class of the step before these, and `ends` is False while the last
+    run may go on.
     """
     codes = probabilities.argmax(1)
-    if not len(shortest) or (codes == (codes[0] if before is None else before)).all():
+    if not task.shortest or (codes == (codes[0] if before is None else before)).all():
         return codes
-    least = np.asarray(shortest) / FAR_SHORTER
+    enough = np.array(task.shortest) / FAR_SHORTER
+    needed = EVIDENCE * enough.clip(max=task.hop)
     while True:
         edges = runs(codes)
         labels, sizes = codes[edges[:-1]], np.diff(edges).astype(float)
-        own = np.take_along_axis(probabilities, codes[:, None], 1)[:, 0]
-        sure = np.add.reduceat(own, edges[:-1], dtype=float) >= SURE * sizes
         if before == labels[0]:
             sizes[0] = np.inf
         if not ends:
             sizes[-1] = np.inf
-        doubtful = (sizes < least[labels]) & ~sure
-        # The neighbours of run i are at i and i + 2.
+        brief, changed = np.flatnonzero(sizes < enough[labels]), -2
+        # After this, run i is at i + 1, between its neighbours.
         labels = np.concatenate([[before or 0], labels, [0]])
         sizes = np.concatenate([[0 if before is None else np.inf], sizes, [0]])
-        changed = -2
-        for i in np.flatnonzero(doubtful):
-            longer = [labels[j] for j in (i, i + 2) if sizes[j] >= sizes[i + 1]]
-            if longer and i > changed + 1:  # A run whose neighbour changed is measured again.
-                span = slice(edges[i], edges[i + 1])
-                codes[span], changed = longer[probabilities[span, longer].sum(0).argmax()], i
+        for i in brief:
+            own, size, span = labels[i + 1], sizes[i + 1], slice(edges[i], edges[i + 1])
+            longer = [labels[j] for j in (i, i + 2) if sizes[j] >= size]
+            if not longer or i == changed + 1:  # The next pass measures the changed neighbour.
+                continue
+            logs = np.log(probabilities[span].clip(min=1e-6)).sum(0)
+            best = longer[logs[longer].argmax()]
+            if size < 2 * task.stride or logs[own] - logs[best] < needed[own]:
+                codes[span], changed = best, i
         if changed < 0:
             return codes

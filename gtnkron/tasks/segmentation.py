@@ -18,9 +18,13 @@ from ..nn.layers import ceil_div
 from .classification import Classification
 
 # The tokens in a short segment of the briefest class.
-SEGMENT_TOKENS = 5
+SEGMENT_TOKENS = 4
 # The automatic context has at least and at most so many tokens, and at least so many steps.
 FEWEST_TOKENS, MOST_TOKENS, FEWEST_STEPS = 16, 256, 128
+# Its share of a usual segment. Most windows then hold one label, and few hold more than two.
+CONTEXT_SHARE = 0.4
+# Round numbers, whose many divisors the embeddings need.
+STRIDES = np.union1d(2 ** np.arange(11), 3 * 2 ** np.arange(1, 9))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +61,13 @@ class Segmentation(Classification):
         classes = find_classes(labels := check_kind(labels, "y"))
         codes = encode(labels, classes, "y")
         by_class = [sizes[codes == code] for code in range(len(classes))]
-        # A quarter of the segment that the median step lies in: most windows then hold one label.
-        usual = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
-        near = max(FEWEST_STEPS, _power_of_two(usual / 4))
+        usual = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")  # The median step's.
+        near = max(FEWEST_STEPS, CONTEXT_SHARE * usual)
+        near = FEWEST_TOKENS * STRIDES[abs(np.log(FEWEST_TOKENS * STRIDES / near)).argmin()]
         if stride is None:
             brief = min(np.quantile(own, 0.1) for own in by_class)
-            widest = min(1024, max(1, (context or near) // FEWEST_TOKENS))
-            stride = min(_power_of_two(brief / SEGMENT_TOKENS), widest)
+            widest = min(brief / SEGMENT_TOKENS, (context or near) / FEWEST_TOKENS)
+            stride = int(STRIDES[widest >= STRIDES].max(initial=1))
         if context is not None and context < 2 * stride:
             raise ValueError(f"context={context} must be at least twice stride={stride}.")
         near = int(np.clip(near, FEWEST_TOKENS * stride, MOST_TOKENS * stride))
@@ -168,10 +172,6 @@ def _segments(y: list[np.ndarray], panel: Panel) -> tuple[np.ndarray, np.ndarray
     if len({own.dtype.kind for own in labels}) > 1:
         labels = [own.astype(object) for own in labels]
     return np.concatenate(labels), np.concatenate(sizes)
-
-
-def _power_of_two(value: float) -> int:
-    return 2 ** max(0, round(np.log2(value)))
 
 
 def _cut(panel: Panel, starts: list[tuple[int, int]], size: int) -> Panel:

@@ -13,6 +13,7 @@ from gtnkron import KronTimeSegmenter
 from gtnkron.model.flicker import steady_codes
 from gtnkron.nn import KronTime
 from gtnkron.nn.heads import StepHead
+from gtnkron.tasks import Segmentation
 from gtnkron.training.augmenting import Batch, augment, splice
 from tests.helpers import assert_close, nan_padded, run_onnx
 
@@ -284,7 +285,7 @@ def test_a_brief_rare_event_is_found_at_any_strength():
     [
         ([(0, 50, 0.8), (1, 5, 0.6), (0, 50, 0.8)], [0, 0, 0]),
         ([(1, 5, 0.6), (0, 50, 0.8)], [0, 0]),
-        ([(0, 50, 0.8), (1, 20, 0.99), (0, 50, 0.8)], [0, 1, 0]),
+        ([(0, 50, 0.8), (1, 20, 0.98), (0, 50, 0.8)], [0, 1, 0]),
         ([(0, 50, 0.8), (2, 3, 0.6), (0, 9, 0.6), (2, 3, 0.6), (0, 50, 0.8)], [0, 2, 0, 2, 0]),
     ],
     ids=["flicker", "at an end", "brief but sure", "two events"],
@@ -293,7 +294,8 @@ def test_only_doubtful_runs_join_a_neighbour(runs, expected):
     codes, sizes, confidences = zip(*runs, strict=True)
     top = np.array(confidences)[:, None]
     probabilities = np.where(np.eye(3)[list(codes)], top, (1 - top) / 2).repeat(sizes, 0)
-    assert (steady_codes(probabilities, (90, 90, 3)) == np.repeat(expected, sizes)).all()
+    task = Segmentation(np.arange(3), stride=2, hop=64, shortest=(90, 90, 3))
+    assert (steady_codes(probabilities, task) == np.repeat(expected, sizes)).all()
 
 
 @pytest.mark.parametrize("stride", [1, 3, 4])
