@@ -19,7 +19,7 @@ from .inputs import recordings
 from .inputs.labels import check_kind, check_order, check_weights
 from .model.flicker import steady_codes
 from .model.model import Model
-from .model.windows import Answer, Windowed, warn_of_stretches
+from .model.windows import Answer, Windowed, row_steps, warn_of_stretches
 from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
 from .stream import Stream
@@ -56,6 +56,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         The labels, in the order of the columns of `predict_proba`.
     window_ : int
         The context in use. No step further away than this affects a probability.
+    {novelty}
     {attributes}
 
     References
@@ -173,6 +174,26 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         ids = X.index.unique(0) if recordings.is_long(X) else range(len(tables))
         return pd.concat(tables, keys=ids, names=["case"]).reset_index(0).reset_index(drop=True)
 
+    def novelty(self, X: Any) -> Any:
+        """Return a score for each step: larger is less like the labelled training data.
+
+        It judges about a quarter of a window around the step. About one in twenty steps of new
+        recordings like those in training scores above ``novelty_threshold_``. The scores come in
+        the form that `predict` gives.
+
+        Parameters
+        ----------
+        X : list, array or DataFrame
+            Recordings in any form that `fit` takes, with the same channels.
+        """
+        items = recordings.as_recordings(X)
+        panel, windowed = self._read(items), self._predictor(self._placed_model())
+        if windowed.model.novelty is None:
+            raise ValueError("This model was saved before it could have novelty. Fit it again.")
+        with inference(windowed.model.device):
+            scores = [windowed.novelty(panel, i)[row_steps(panel, i)] for i in range(len(panel))]
+        return _like(X, items, scores, pd.Series)
+
     def stream(self, delay: int | None = None, *, probabilities: bool = False) -> Stream:
         """Return a `Stream`, which labels a recording chunk by chunk as it arrives.
 
@@ -258,6 +279,8 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         super()._adopt(record)
         self.classes_, self.window_ = self._task.classes, 2 * self._task.hop
         self.resolved_params_["context"] = self.window_
+        if record.model.novelty is not None:
+            self.novelty_threshold_ = float(record.model.novelty.threshold)
 
 
 def _with_labels(X: Any, y: Any, name: str) -> tuple[Any, list[np.ndarray]]:

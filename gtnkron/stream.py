@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
+from .data.panel import Panel
 from .data.schema import Schema
 from .inputs.chunks import read_chunk
 from .model.flicker import steady_codes
@@ -86,16 +86,17 @@ class Stream:
 
     def _read_windows(self, ends: range) -> None:
         """Add each window to the steps that were not yet due when it ended."""
+        model = self._windowed.model
         origin, batch_size = self._n_steps - self._tail.shape[1], self._windowed.batch_size
         for batch in (ends[i : i + batch_size] for i in range(0, len(ends), batch_size)):
             spans = [(max(0, end - self._window), min(end, self._n_steps)) for end in batch]
-            x = np.zeros((len(batch), len(self._tail), self._window), self._tail.dtype)
-            for window, (start, stop) in zip(x, spans, strict=True):
-                window[:, : stop - start] = self._tail[:, start - origin : stop - origin]
-            with inference(self._windowed.model.device):
-                sizes = torch.tensor([stop - start for start, stop in spans])
-                values = self._windowed.answer(torch.from_numpy(x), sizes).mT.cpu().numpy()
-            for faded, (start, stop) in zip(values * self._fade, spans, strict=True):
+            cases = [self._tail[:, start - origin : stop - origin] for start, stop in spans]
+            sizes, rows = np.array([case.shape[1] for case in cases]), np.arange(len(cases))
+            panel = Panel(cases, rows, sizes, has_gaps=any(np.isnan(x).any() for x in cases))
+            with inference(model.device):
+                windows = self._windowed.answer(model.scaler.load(panel, rows, align=False))
+                values = windows.cpu().numpy().swapaxes(1, 2)
+            for faded, (start, stop) in zip(values * self._fade[: sizes.max()], spans, strict=True):
                 first = max(start, stop - 1 - self.delay, self._first)
                 self._sums[first - self._first : stop - self._first] += faded[
                     first - start : stop - start

@@ -72,10 +72,12 @@ class Scaler(nn.Module):
                 stacklevel=2,
             )
 
-    def load(self, panel: Panel, indices: np.ndarray, screened: bool = True) -> Screened:
+    def load(
+        self, panel: Panel, indices: np.ndarray, screened: bool = True, align: bool = True
+    ) -> Screened:
         """Read and scale some cases. Unless they are `screened`, only NaN is missing."""
         if screened:
-            return self._scale(self.screen.load(panel, indices))
+            return self._scale(self.screen.load(panel, indices, align))
         x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
         if not panel.has_gaps:
             return self._scale(Screened(x, lengths if lengths.min() < x.shape[2] else None))

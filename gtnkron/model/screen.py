@@ -98,11 +98,11 @@ class Screen(nn.Module):
         self.length = self.length.clamp(min=usual)
         _widen(self.length_span, torch.tensor([panel.lengths.min(), panel.lengths.max()]))
 
-    def load(self, panel: Panel, indices: np.ndarray) -> Screened:
+    def load(self, panel: Panel, indices: np.ndarray, align: bool = True) -> Screened:
         """Read some cases, and screen them unless a quick look shows that nothing would change."""
         x, lengths = panel.read(indices), panel.lengths[indices]
         if panel.has_gaps or self._is_suspect(x, lengths):
-            return self(torch.from_numpy(x), torch.from_numpy(lengths))
+            return self(torch.from_numpy(x), torch.from_numpy(lengths), align)
         padded = lengths.min() < x.shape[2]
         return Screened(torch.from_numpy(x), torch.from_numpy(lengths) if padded else None)
 

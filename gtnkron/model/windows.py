@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from ..data.memory import BATCH_FLOATS
 from ..data.panel import Panel
 from ..exceptions import UnusableInputWarning
 from ..nn.layers import ceil_div
-from ..tasks import Segmentation
+from ..tasks.segmentation import Segmentation, cut
 from .model import Model
+from .novelty import Novelty
+from .screen import Screened
 
 
 class Answer(NamedTuple):
@@ -35,11 +37,22 @@ class Windowed(nn.Module):
         floats = model.networks[0].backbone.activations(2 * self.hop)
         self.batch_size = max(8, BATCH_FLOATS // 2 // floats)
 
-    def answer(self, windows: Tensor, sizes: Tensor) -> Tensor:
+    def answer(self, batch: Screened) -> Tensor:
         """Return (windows, classes + 2, time): probabilities, whether they rest on data, and 1."""
-        batch = self.model.scaler(windows, sizes, align=False)
-        answered = self.task.answerable(batch.seen)
-        return torch.cat([self.model.answer(batch), answered, torch.ones_like(answered)], 1)
+        values = self.model.answer(batch)
+        ones = torch.ones_like(values[:, :1])
+        answered = ones if batch.seen is None else self.task.answerable(batch.seen)
+        return torch.cat([values, answered, ones], 1)
+
+    def novelty(self, panel: Panel, index: int) -> np.ndarray:
+        """Score pieces of one recording, and give each step the score of the nearest."""
+        size, length, model = self.task.piece_size, panel.lengths[index], self.model
+        starts = np.unique(np.arange(0, length, ceil_div(size, 4)).clip(max=max(0, length - size)))
+        pieces = cut(panel, [(index, start) for start in starts], size)
+        scores = cast(Novelty, model.novelty).score(pieces, model.scaler, model.features)
+        borders = np.r_[0, (starts[:-1] + starts[1:] + size) // 2, length]
+        padding = panel.case(index).shape[1] - length
+        return np.pad(scores.repeat(np.diff(borders)), (0, padding), constant_values=np.nan)
 
     def fade(self) -> Tensor:
         """Return the weight of each step of a window, which is greatest at its centre."""
@@ -58,8 +71,7 @@ class Windowed(nn.Module):
         for indices in replace(panel, lengths=panel.lengths.clip(min=window)).chunks(size):
             results = self._label([panel.case(i) for i in indices], panel.lengths[indices], size)
             labels |= dict(zip(indices, results, strict=True))
-        steps = [slice(None) if own is None else own for own in panel.steps or [None] * len(panel)]
-        return [Answer(*labels[i], steps[i]) for i in range(len(panel))]
+        return [Answer(*labels[i], row_steps(panel, i)) for i in range(len(panel))]
 
     def _label(self, cases: list[Any], lengths: np.ndarray, size: int) -> list[Any]:
         """Take `size` steps at a time, with a margin that gives each step all of its windows."""
@@ -85,7 +97,7 @@ class Windowed(nn.Module):
         windows = torch.cat([halves[:, :, :-1], halves[:, :, 1:]], 3).transpose(1, 2)
         numbers = torch.arange(n_windows)
         sizes = (lengths[:, None] - hop * numbers).clamp(1, 2 * hop)
-        values = self.answer(windows.flatten(0, 1), sizes.flatten())
+        values = self.answer(self.model.scaler(windows.flatten(0, 1), sizes.flatten(), align=False))
 
         # A window that would add no step to the one before it does not count.
         counts = ((sizes > hop) | (numbers == 0)).to(device)[..., None, None]
@@ -93,6 +105,11 @@ class Windowed(nn.Module):
         early, late = values.transpose(1, 2).chunk(2, 3)
         sums = F.pad(early.flatten(2), (0, hop)) + F.pad(late.flatten(2), (hop, 0))
         return (sums[:, :-1] / sums[:, -1:].clamp(min=1e-9))[..., :n_steps].mT
+
+
+def row_steps(panel: Panel, index: int) -> np.ndarray | slice:
+    steps = panel.steps[index] if panel.steps else None
+    return slice(None) if steps is None else steps
 
 
 def warn_of_stretches(subject: str) -> None:

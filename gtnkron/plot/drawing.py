@@ -85,7 +85,7 @@ class Case:
             index = pd.Index(pd.Series(index, steps).reindex(range(steps.max() + 1)).interpolate())
         return cls(values, names, index[: values.shape[1]], steps)
 
-    def by_step(self, rows: np.ndarray, absent: int) -> np.ndarray:
+    def by_step(self, rows: np.ndarray, absent: float) -> np.ndarray:
         """Put a value for each of the user's rows on the time axis."""
         return pd.Series(rows, self.steps).reindex(range(len(self.index)), fill_value=absent).values
 

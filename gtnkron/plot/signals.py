@@ -48,7 +48,9 @@ def attribution(clf: Any, case: Any, *, target: Any = None, ax: Axes | None = No
 
 
 def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -> np.ndarray:
-    """Draw a recording, and under it the true and the predicted labels as coloured bands.
+    """Draw a recording, and under it the true and the predicted labels, and the novelty.
+
+    The novelty is on a log scale, and red where it passes the threshold.
 
     Parameters
     ----------
@@ -69,7 +71,8 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
     shown = pd.Index(segmenter.classes_).append(pd.Index(np.concatenate([*bands.values()])))
     labels = shown.dropna().unique()
     colours = colormaps["tab10" if len(labels) <= 10 else "tab20"](np.arange(len(labels)) % 20)
-    heights = [series.height, 0.4 * len(bands)]
+    rows = [*bands, "novelty"] if hasattr(segmenter, "novelty_threshold_") else [*bands]
+    heights = [series.height, 0.4 * len(rows)]
     top, bottom = ax = axes(ax, (11, sum(heights) + 0.6), 2, sharex=True, height_ratios=heights)
     series.draw(top)
     for height, band in enumerate(bands.values()):
@@ -78,9 +81,23 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
         edges, known = series.edges(starts), codes[starts] >= 0
         spans = np.column_stack([edges[:-1], np.diff(edges)])[known]
         bottom.broken_barh(spans, (height - 0.4, 0.8), facecolors=colours[codes[starts][known]])
-    bottom.set(yticks=range(len(bands)), yticklabels=bands, ylim=(len(bands) - 0.5, -0.5))
+    if "novelty" in rows:
+        ratios = np.asarray(segmenter.novelty([recording])[0]) / segmenter.novelty_threshold_
+        _draw_novelty(bottom, series, series.by_step(ratios, np.nan), len(bands))
+    bottom.set(yticks=range(len(rows)), yticklabels=rows, ylim=(len(rows) - 0.5, -0.5))
     series.label_time(bottom.xaxis)
     top.set_xlabel("")
     patches = [Patch(color=colour) for colour in colours]
     top.legend(patches, map(plain, labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
+
+
+def _draw_novelty(ax: Axes, series: Case, ratios: np.ndarray, row: int) -> None:
+    """Draw from a third of the threshold to three times it, with the threshold at the centre."""
+    starts = stretches(len(ratios), MAX_POINTS)
+    peaks = np.fmax.reduceat(ratios, starts).clip(1 / 3, 3)
+    tops, edges = row - 0.45 * np.log(np.append(peaks, peaks[-1])) / np.log(3), series.edges(starts)
+    style: dict[str, Any] = {"step": "post", "linewidth": 0}
+    ax.fill_between(edges, row + 0.45, tops, color="0.75", **style)
+    ax.fill_between(edges, row, tops.clip(max=row), color="red", **style)
+    ax.axhline(row, color="0.3", linewidth=0.5, linestyle=":")

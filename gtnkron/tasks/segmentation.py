@@ -23,6 +23,8 @@ SEGMENT_TOKENS = 4
 FEWEST_TOKENS, MOST_TOKENS, FEWEST_STEPS = 16, 256, 128
 # Its share of a usual segment. Most windows then hold one label, and few hold more than two.
 CONTEXT_SHARE = 0.4
+# The pieces that novelty, the screen and the trial of augmentations read.
+N_PIECES = 2000
 # Round numbers, whose many divisors the embeddings need.
 STRIDES = np.union1d(2 ** np.arange(11), 3 * 2 ** np.arange(1, 9))
 
@@ -96,30 +98,40 @@ class Segmentation(Classification):
             for start in range(0, max(1, length - self.hop), self.hop)
         ]
         owners = np.array([i for i, _ in starts])
-        windows = _cut(panel, starts, 2 * self.hop)
+        windows = cut(panel, starts, 2 * self.hop)
         targets = np.full((len(starts), 1, 2 * self.hop), -1, np.int32)
         for row, (i, start), length in zip(targets, starts, windows.lengths, strict=True):
             row[0, :length] = codes[i][start : start + length]
         weights, targets = (targets >= 0) * given[owners, None, None], targets.clip(min=0)
-        rarity = 1 / np.bincount(targets.ravel(), weights.ravel(), self.n_outputs).clip(min=1e-9)
-        rarest = np.where(weights > 0, rarity[targets], 0).argmax(2)
-        strata = targets[np.arange(len(targets)), 0, rarest[:, 0]].astype(int)
+        strata = _rarest(targets, weights > 0, self.n_outputs)[:, 0]
         weights = self.weigh(weights, targets, class_weight).astype(np.float32)
         groups = owners if groups is None else groups[owners]
         return Labelled(windows, targets, weights, strata, groups).without_weightless()
 
     def examples(self, data: Labelled) -> Labelled:
-        """Return the pieces of the windows that lie within one segment."""
-        size = min(max(2 * self.stride, 32), self.hop)
-        cut = [values[:, 0, : self.hop // size * size] for values in (data.targets, data.weights)]
-        targets, weights = (values.reshape(len(data), -1, size) for values in cut)
-        pure = (targets == targets[..., :1]).all(2) & (weights > 0).all(2)
-        pure = pure if pure.any() else weights[..., 0] > 0
-        pure[0, 0] |= not pure.any()
-        chosen = np.argwhere(pure)[:: ceil_div(int(pure.sum()), 2000)]
-        codes = targets[*chosen.T, 0].astype(int)
-        pieces = _cut(data.panel, [(i, piece * size) for i, piece in chosen], size)
-        return Labelled(pieces, codes, np.ones(len(codes)), codes)
+        """Return pieces of the windows, each under the rarest class that it holds.
+
+        Pieces that cross a border are among them, so that a border is not taken for a novelty.
+        """
+        size, shape = self.piece_size, (len(data), -1, self.piece_size)
+        targets, labelled = data.targets.reshape(shape), (data.weights > 0).reshape(shape)
+        # Unlabelled steps may hold anything, so only a class without whole pieces takes others.
+        whole, codes = labelled.all(2), _rarest(targets, labelled, self.n_outputs)
+        lacking = np.bincount(codes[whole], minlength=self.n_outputs) == 0
+        chosen = np.argwhere(whole | (lacking[codes] & labelled.any(2)))
+        codes = codes[*chosen.T]
+        # Thin each class evenly, and keep at least one piece of it.
+        ranks = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+        kept = ranks % ceil_div(len(codes), N_PIECES) == 0
+        (windows, places), codes = chosen[kept].T, codes[kept]
+        pieces = cut(data.panel, list(zip(windows, size * places, strict=True)), size)
+        groups = None if data.groups is None else data.groups[windows]
+        return Labelled(pieces, codes, np.ones(len(codes)), codes, groups)
+
+    @property
+    def piece_size(self) -> int:
+        """The steps that novelty is judged on. It divides a window."""
+        return self.hop // 2 if self.hop % 2 == 0 and self.hop >= 64 else self.hop
 
     def batch_size(self, n_cases: float, n_tokens: int) -> int:
         return max(2, 1536 // n_tokens)
@@ -158,6 +170,13 @@ def _step_codes(
     return spread
 
 
+def _rarest(targets: np.ndarray, labelled: np.ndarray, n_classes: int) -> np.ndarray:
+    """Return the rarest class that is labelled along the last axis."""
+    order = np.bincount(targets[labelled], minlength=n_classes).argsort()
+    ranks = order.argsort().astype(np.int32)[targets]
+    return order[ranks.min(-1, where=labelled, initial=n_classes - 1)]
+
+
 def _segments(y: list[np.ndarray], panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     """Return the label of each labelled segment, and its rows."""
     labels, sizes = [], []
@@ -174,7 +193,7 @@ def _segments(y: list[np.ndarray], panel: Panel) -> tuple[np.ndarray, np.ndarray
     return np.concatenate(labels), np.concatenate(sizes)
 
 
-def _cut(panel: Panel, starts: list[tuple[int, int]], size: int) -> Panel:
+def cut(panel: Panel, starts: list[tuple[int, int]], size: int) -> Panel:
     """Return stretches of the cases, as views, from each (case, start)."""
     whole = {i: panel.case(i) for i, _ in starts}
     cases = [whole[i][:, start : min(start + size, panel.lengths[i])] for i, start in starts]

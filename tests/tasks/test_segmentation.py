@@ -38,7 +38,7 @@ def table(labels):
 
 
 def small(**params):
-    sizes = {"d_model": 16, "n_heads": 2, "d_ff": 16, "n_layers": 1, "batch_size": 2}
+    sizes = {"d_model": 16, "n_heads": 2, "d_ff": 16, "batch_size": 8}
     return KronTimeSegmenter(
         **sizes | {"max_epochs": 2, "learning_rate": 0.01} | params, random_state=0
     )
@@ -50,7 +50,7 @@ X_test, y_test = recording(9, 60)
 
 @pytest.fixture(scope="module")
 def fitted():
-    return small(max_epochs=25).fit(X, y)
+    return small(max_epochs=15).fit(X, y)
 
 
 def test_it_labels_a_longer_recording_on_its_own_index(fitted):
@@ -134,7 +134,7 @@ def test_class_weights_shift_the_probabilities():
 def test_pipelines_searches_and_early_stopping_work_over_recordings():
     double = FunctionTransformer(lambda recordings: [2 * x for x in recordings])
     pipeline = make_pipeline(double, small(early_stopping=True))
-    search = GridSearchCV(pipeline, {"krontimesegmenter__max_epochs": [1, 20]}, cv=GroupKFold(2))
+    search = GridSearchCV(pipeline, {"krontimesegmenter__max_epochs": [1, 12]}, cv=GroupKFold(2))
     search.fit(X, y, groups=[0, 0, 1, 1, 2, 2])
     assert search.best_index_ == 1
     assert search.best_estimator_[-1].history_[-1]["valid_acc"] > 0.8
@@ -181,7 +181,7 @@ def test_bad_labels_say_what_is_wrong(X, y, message):
 def test_a_long_rest_is_no_fault():
     rng, moving = np.random.default_rng(0), np.arange(3000) // 300 % 2 == 1
     cases = [moving * np.sin(np.arange(3000)) + 0.002 * rng.normal(size=3000) for _ in range(3)]
-    segmenter = small(max_epochs=60, stride=16).fit(cases, [moving] * 3)
+    segmenter = small(max_epochs=12, stride=16).fit(cases, [moving] * 3)
     assert segmenter.predict([0.002 * rng.normal(size=9000)])[0].mean() < 0.05
 
 
@@ -274,8 +274,8 @@ def test_a_brief_rare_event_is_found_at_any_strength():
         x[fall], labels[fall] = x[fall] + size, 2
         return x, labels
 
-    segmenter = small(max_epochs=10, batch_size=8).fit(*zip(*map(falling, range(8)), strict=True))
-    for size in (4,):
+    segmenter = small(max_epochs=10).fit(*zip(*map(falling, range(8)), strict=True))
+    for size in (4, 40):
         cases, labels = zip(*(falling(seed, size) for seed in range(10, 15)), strict=True)
         assert (np.array(segmenter.predict(cases))[np.array(labels) == 2] == 2).mean() > 0.9
 
@@ -305,3 +305,26 @@ def test_the_head_draws_lines_between_tokens(stride):
     coarse = network.head(network.backbone.tokens(x)).mT
     lines = torch.nn.functional.interpolate(coarse, scale_factor=float(stride), mode="linear")
     torch.testing.assert_close(network(x), lines[..., :23])
+
+
+def test_novelty_shows_where_an_unknown_activity_or_a_fault_lies(fitted):
+    x = X_test.copy()
+    x.iloc[500:700], x.iloc[1500:1700] = np.sin(2.9 * np.arange(200))[:, None], 0.3
+    x.iloc[2500, 0] = 50
+    flagged = fitted.novelty([x[::-1]])[0].sort_index() > fitted.novelty_threshold_
+    assert flagged.index.equals(x.index)
+    assert flagged.iloc[np.r_[530:670, 1530:1670, 2500]].all()
+    assert flagged.iloc[np.r_[:450, 750:1450, 1750:2450]].mean() < 0.15
+    short, _ = fitted.novelty(nan_padded([x.to_numpy().T[:, :n] for n in (1, 9)]))
+    assert np.isnan(short).tolist() == [False] + [True] * 8
+
+
+def test_the_fit_scores_itself_on_recordings_that_it_held_out(fitted):
+    assert fitted.cv_score_ == pytest.approx(fitted.score([X_test], [y_test]), abs=0.06)
+    rng = np.random.default_rng(0)
+    shuffled = [
+        rng.integers(2, size=len(labels) // 50 + 1).repeat(50)[: len(labels)] for labels in y
+    ]
+    segmenter = small(max_epochs=8).fit(X, shuffled)
+    assert segmenter.cv_score_ < 0.75
+    assert segmenter.predict_proba([X_test])[0].max(axis=1).mean() < 0.65

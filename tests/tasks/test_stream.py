@@ -13,7 +13,7 @@ x = frame.to_numpy().T
 
 @pytest.fixture(scope="module")
 def fitted():
-    return small(max_epochs=15, batch_size=8, missing_values=-999).fit(X, y)
+    return small(max_epochs=15, missing_values=-999).fit(X, y)
 
 
 def streamed(stream, whole, size):
