@@ -137,7 +137,8 @@ def _update_ms(model: Any, x: np.ndarray) -> float:
         chunks = task_data.windows(x, task_data.WINDOW, CHUNK)[:50, None].copy()
     else:
         update, chunks = model.stream(delay=64).update, task_data.windows(x, CHUNK, CHUNK)[:400]
-    return 1000 * _timed(lambda: [update(chunk) for chunk in chunks])[1] / len(chunks)
+    update(chunks[0])  # Compilation.
+    return 1000 * _timed(lambda: [update(chunk) for chunk in chunks[1:]])[1] / len(chunks[1:])
 
 
 def tables(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:

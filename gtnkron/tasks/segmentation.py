@@ -23,6 +23,8 @@ SEGMENT_TOKENS = 4
 FEWEST_TOKENS, MOST_TOKENS, FEWEST_STEPS = 16, 256, 128
 # Its share of a usual segment. Most windows then hold one label, and few hold more than two.
 CONTEXT_SHARE = 0.4
+# A class weighs at least this share of an average class, as if there were four classes or more.
+LEAST_WEIGHT = 0.1
 # The pieces that novelty, the screen and the trial of augmentations read.
 N_PIECES = 2000
 # Round numbers, whose many divisors the embeddings need.
@@ -104,6 +106,10 @@ class Segmentation(Classification):
             row[0, :length] = codes[i][start : start + length]
         weights, targets = (targets >= 0) * given[owners, None, None], targets.clip(min=0)
         strata = _rarest(targets, weights > 0, self.n_outputs)[:, 0]
+        if class_weight is None:  # Training would hardly notice a brief event in a long recording.
+            totals = np.bincount(targets.ravel(), weights.ravel(), self.n_outputs).clip(min=1e-9)
+            least = LEAST_WEIGHT * totals.sum() / max(self.n_outputs, 4)
+            weights = weights * (least / totals).clip(min=1)[targets]
         weights = self.weigh(weights, targets, class_weight).astype(np.float32)
         groups = owners if groups is None else groups[owners]
         return Labelled(windows, targets, weights, strata, groups).without_weightless()
