@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.ndimage import convolve1d
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -43,7 +44,9 @@ def _trends(X: np.ndarray) -> np.ndarray:
 
 
 def trees_on_statistics(random_state: int) -> Any:
-    trees = ExtraTreesClassifier(300, random_state=random_state, n_jobs=torch.get_num_threads())
+    trees = ExtraTreesClassifier(
+        max_features=0.3, random_state=random_state, n_jobs=torch.get_num_threads()
+    )
     return make_pipeline(FunctionTransformer(_statistics), trees)
 
 
@@ -66,7 +69,8 @@ def _statistics(X: np.ndarray) -> np.ndarray:
 class OnWindows:
     """Labels steps with a classifier of windows, which learns the label at a window's centre."""
 
-    EVERY = 16
+    # The steps between windows at prediction, and the windows on each side that vote.
+    EVERY, REACH = 16, 6
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self.make = make
@@ -76,25 +80,33 @@ class OnWindows:
         return self
 
     def predict(self, X: list[np.ndarray]) -> list[np.ndarray]:
-        """Give each step the label of the nearest centre, among windows `EVERY` steps apart."""
+        """Give each step the vote of the windows whose centres are near it."""
         predicted = []
         for x in X:
             padded = np.pad(x, ((0, 0), (0, max(0, WINDOW - x.shape[1]))), "reflect")
-            labels = self.classifier.predict(windows(padded, WINDOW, self.EVERY).copy())
+            labels = self._vote(self.classifier, padded, self.REACH)
             nearest = ((np.arange(x.shape[1]) - WINDOW / 2) / self.EVERY).round().astype(int)
             predicted.append(labels[nearest.clip(0, len(labels) - 1)])
         return predicted
 
-    def live(self, X: list[np.ndarray], delay: int, every: int) -> list[np.ndarray]:
-        """Label one step in `every`, from a window that ends at most `delay` steps after it.
+    def live(self, X: list[np.ndarray], delay: int) -> list[np.ndarray]:
+        """Label one step in `EVERY`, from windows that end at most `delay` steps after it.
 
         If that puts the step past the centre, a classifier is trained for that position.
         """
         at, classifier = max(WINDOW // 2, WINDOW - 1 - delay), self.classifier
         if at > WINDOW // 2:
             classifier = self.make().fit(*centre_windows(*self.data, at=at))
+        ahead = min(self.REACH, (delay - (WINDOW - 1 - at)) // self.EVERY)
         padded = (np.pad(x, ((0, 0), (at, WINDOW - 1 - at)), "reflect") for x in X)
-        return [classifier.predict(windows(x, WINDOW, every).copy()) for x in padded]
+        return [self._vote(classifier, x, ahead) for x in padded]
+
+    def _vote(self, classifier: Any, x: np.ndarray, reach: int) -> np.ndarray:
+        """Smooth the windows' probabilities over `reach` windows on either side."""
+        probabilities = classifier.predict_proba(windows(x, WINDOW, self.EVERY).copy())
+        weights = reach + 1 - abs(np.arange(-reach, reach + 1))
+        votes = convolve1d(probabilities.astype(float), weights, 0, mode="constant")
+        return classifier.classes_[votes.argmax(1)]
 
 
 class MiniRocketPerLabel:

@@ -22,7 +22,7 @@ DELAYS = (0, 25, 64, 250)
 # The steps in a timed update of a stream.
 CHUNK = 25
 # Live labels are scored at one step in this many, since a peer needs a window for each.
-LIVE_EVERY = 16
+LIVE_EVERY = peers.OnWindows.EVERY
 # The code of the activity that is most easily mistaken for another when it comes alone.
 SITTING = 4
 
@@ -125,7 +125,7 @@ def _far_too_short(predicted: Any, y: Any) -> int:
 def _live(model: Any, X: Any, delay: int) -> list[np.ndarray]:
     """A stream's labels do not depend on the size of its chunks, so it takes each as one."""
     if isinstance(model, peers.OnWindows):
-        return model.live(X, delay, LIVE_EVERY)
+        return model.live(X, delay)
     stream = model.stream(delay=delay)
     return [np.concatenate([stream.update(x), stream.flush()])[::LIVE_EVERY] for x in X]
 

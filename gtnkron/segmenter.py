@@ -177,7 +177,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     def novelty(self, X: Any) -> Any:
         """Return a score for each step: larger is less like the labelled training data.
 
-        It judges about a quarter of a window around the step. About one in twenty steps of new
+        It judges the half window around the step. About one in twenty steps of new
         recordings like those in training scores above ``novelty_threshold_``. The scores come in
         the form that `predict` gives.
 

@@ -46,7 +46,7 @@ class Windowed(nn.Module):
 
     def novelty(self, panel: Panel, index: int) -> np.ndarray:
         """Score pieces of one recording, and give each step the score of the nearest."""
-        size, length, model = self.task.piece_size, panel.lengths[index], self.model
+        size, length, model = self.hop, panel.lengths[index], self.model
         starts = np.unique(np.arange(0, length, ceil_div(size, 4)).clip(max=max(0, length - size)))
         pieces = cut(panel, [(index, start) for start in starts], size)
         scores = cast(Novelty, model.novelty).score(pieces, model.scaler, model.features)

@@ -38,7 +38,6 @@ class Segmentation(Classification):
     kind = "segmentation"
     head = StepHead
     per_case = False
-    n_updates = 680
 
     stride: int
     hop: int
@@ -115,11 +114,11 @@ class Segmentation(Classification):
         return Labelled(windows, targets, weights, strata, groups).without_weightless()
 
     def examples(self, data: Labelled) -> Labelled:
-        """Return pieces of the windows, each under the rarest class that it holds.
+        """Return halves of the windows, each under the rarest class that it holds.
 
         Pieces that cross a border are among them, so that a border is not taken for a novelty.
         """
-        size, shape = self.piece_size, (len(data), -1, self.piece_size)
+        size, shape = self.hop, (len(data), 2, self.hop)
         targets, labelled = data.targets.reshape(shape), (data.weights > 0).reshape(shape)
         # Unlabelled steps may hold anything, so only a class without whole pieces takes others.
         whole, codes = labelled.all(2), _rarest(targets, labelled, self.n_outputs)
@@ -133,11 +132,6 @@ class Segmentation(Classification):
         pieces = cut(data.panel, list(zip(windows, size * places, strict=True)), size)
         groups = None if data.groups is None else data.groups[windows]
         return Labelled(pieces, codes, np.ones(len(codes)), codes, groups)
-
-    @property
-    def piece_size(self) -> int:
-        """The steps that novelty is judged on. It divides a window."""
-        return self.hop // 2 if self.hop % 2 == 0 and self.hop >= 64 else self.hop
 
     def batch_size(self, n_cases: float, n_tokens: int) -> int:
         return max(2, 1536 // n_tokens)
