@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,14 @@ from .data.panel import Panel
 from .estimators.architectures import KronTimeMixin
 from .estimators.base import NeuralEstimator
 from .estimators.docstrings import with_shared_docs
-from .exceptions import warn_unusable
 from .fitting.parameters import WHOLE
 from .fitting.record import Record
 from .inputs import recordings
 from .inputs.labels import check_kind, check_order, check_weights
 from .model.flicker import steady_codes
 from .model.model import Model
-from .model.windows import Answer, Windowed, row_steps, warn_of_stretches
+from .model.novelty import Novelty
+from .model.windows import Answer, Windowed, row_steps, warn_of_faults
 from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
 from .stream import Stream
@@ -188,8 +188,6 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         """
         items = recordings.as_recordings(X)
         panel, windowed = self._read(items), self._predictor(self._placed_model())
-        if windowed.model.novelty is None:
-            raise ValueError("This model was saved before it could have novelty. Fit it again.")
         with inference(windowed.model.device):
             scores = [windowed.novelty(panel, i)[row_steps(panel, i)] for i in range(len(panel))]
         return _like(X, items, scores, pd.Series)
@@ -239,15 +237,13 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         with inference(windowed.model.device):
             answers = windowed.label(panel)
         # Absent rows and the NaN that pad the end are no cause for a warning.
-        rows = [np.arange(len(answer.answered))[answer.steps] for answer in answers]
-        shares = [
-            answer.answered[own[own < length]].mean()
-            for answer, own, length in zip(answers, rows, panel.lengths, strict=True)
-        ]
-        usable = np.array(shares) > 0
-        warn_unusable(usable, ~usable, "the training frequencies of the classes")
-        if partly := [i for i, share in enumerate(shares) if 0 < share < 1]:
-            warn_of_stretches(f"Recordings {partly[:20]} have")
+        answered, faulty = np.ones(len(panel), bool), np.zeros(len(panel), bool)
+        for i, answer in enumerate(answers):
+            steps = np.arange(len(answer.answered))[answer.steps]
+            steps = steps[steps < panel.lengths[i]]
+            answered[i], faulty[i] = answer.answered[steps].all(), answer.faulty[steps].any()
+        marked = np.flatnonzero(faulty if answered.all() else ~answered)
+        warn_of_faults(f"Recordings {marked[:20].tolist()} have", answered, faulty)
         return answers
 
     def _codes(self, answer: Answer) -> np.ndarray:
@@ -279,8 +275,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         super()._adopt(record)
         self.classes_, self.window_ = self._task.classes, 2 * self._task.hop
         self.resolved_params_["context"] = self.window_
-        if record.model.novelty is not None:
-            self.novelty_threshold_ = float(record.model.novelty.threshold)
+        self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
 
 
 def _with_labels(X: Any, y: Any, name: str) -> tuple[Any, list[np.ndarray]]:

@@ -9,7 +9,7 @@ from .data.panel import Panel
 from .data.schema import Schema
 from .inputs.chunks import read_chunk
 from .model.flicker import steady_codes
-from .model.windows import Windowed, warn_of_stretches
+from .model.windows import Windowed, warn_of_faults
 from .nn.layers import ceil_div
 from .training.devices import inference
 
@@ -34,7 +34,7 @@ class Stream:
         self._tail = np.empty((self._schema.n_channels, 0), np.float32)
         # From step `_first` on: the sums of the windows' values, and the classes already chosen.
         self._first, self._last_code = 0, None
-        self._sums = np.zeros((0, self._task.n_outputs + 2), np.float32)
+        self._sums = np.zeros((0, self._task.n_outputs + 3), np.float32)
         self._codes = np.zeros(0, int)
         # The steps and the index of the rows that have had no answer yet.
         self._rows = np.zeros(0, int)
@@ -110,7 +110,7 @@ class Stream:
         if until <= start:
             return
         sums = self._sums[len(self._codes) : stop - self._first]
-        codes = steady_codes(sums[:, :-2] / sums[:, -1:], self._task, self._last_code, ends)
+        codes = steady_codes(sums[:, :-3] / sums[:, -1:], self._task, self._last_code, ends)
         self._codes = np.concatenate([self._codes, codes[: until - start]])
         self._last_code = self._codes[-1]
 
@@ -121,9 +121,8 @@ class Stream:
         values, codes = self._sums[steps, :-1] / self._sums[steps, -1:], self._codes[steps]
         self._sums, self._codes = self._sums[n_steps:], self._codes[n_steps:]
         self._first += n_steps
-        if (values[:, -1] <= 0.5).any():
-            warn_of_stretches("The stream has")
-        answers = values[:, :-1] if self.probabilities else self._task.classes[codes]
+        warn_of_faults("The stream has", values[:, -1] > 0.5, values[:, -2] > 0)
+        answers = values[:, :-2] if self.probabilities else self._task.classes[codes]
         if self._index is None:
             return answers
         index, self._index = self._index[:n_rows], self._index[n_rows:]

@@ -126,4 +126,5 @@ def test_segments_are_drawn_where_they_lie():
     ax = plot.segments(segmenter, CASES[0].iloc[::-1], table)
     (band,) = ax[1].collections[0].get_paths()
     assert band.get_extents().intervalx == pytest.approx((100.95, 101.95))
+    assert ax[1].get_yticklabels()[-1].get_text() == "novelty"
     assert all(f"{label}</text>" in drawn_text(ax) for label in LABELS)

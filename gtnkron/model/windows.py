@@ -26,6 +26,8 @@ class Answer(NamedTuple):
     """(steps, classes)."""
     answered: np.ndarray
     """Whether each step had usable data near it."""
+    faulty: np.ndarray
+    """Whether a channel was set aside in one of its windows."""
     steps: np.ndarray | slice
     """The step of each of the user's rows."""
 
@@ -38,11 +40,17 @@ class Windowed(nn.Module):
         self.batch_size = max(8, BATCH_FLOATS // 2 // floats)
 
     def answer(self, batch: Screened) -> Tensor:
-        """Return (windows, classes + 2, time): probabilities, whether they rest on data, and 1."""
+        """Return (windows, classes + 3, time), to be weighted and added up over the windows.
+
+        After the probabilities come whether a channel was set aside, whether there was usable
+        data, and 1.
+        """
         values = self.model.answer(batch)
         ones = torch.ones_like(values[:, :1])
-        answered = ones if batch.seen is None else self.task.answerable(batch.seen)
-        return torch.cat([values, answered, ones], 1)
+        if batch.seen is None or batch.faulty is None:
+            return torch.cat([values, 0 * ones, ones, ones], 1)
+        faulty = batch.faulty.to(ones)[:, None, None] * ones
+        return torch.cat([values, faulty, self.task.answerable(batch.seen), ones], 1)
 
     def novelty(self, panel: Panel, index: int) -> np.ndarray:
         """Score pieces of one recording, and give each step the score of the nearest."""
@@ -62,7 +70,7 @@ class Windowed(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Return (batch, time, classes) probabilities for raw series, and the usable steps."""
         blended = self._blend(x, lengths)
-        return blended[..., :-1], blended[..., -1] > 0.5
+        return blended[..., :-2], blended[..., -1] > 0.5
 
     def label(self, panel: Panel) -> list[Answer]:
         """Short recordings are read together, and long ones in stretches."""
@@ -78,6 +86,7 @@ class Windowed(nn.Module):
         prior = self.model.prior.T.cpu().numpy()
         probabilities = [np.tile(prior, (case.shape[1], 1)) for case in cases]
         answered = [np.zeros(case.shape[1], bool) for case in cases]
+        faulty = [np.zeros_like(own) for own in answered]
         for start in range(0, lengths.max(), size):
             first, stops = max(0, start - self.hop), lengths.clip(max=start + size + self.hop)
             stretches = [case[:, first : stops.max()] for case in cases]
@@ -85,12 +94,13 @@ class Windowed(nn.Module):
             blended = self._blend(torch.from_numpy(cut.read(cut.rows)), torch.tensor(cut.lengths))
             for i, values in enumerate(blended[:, start - first :].cpu().numpy()):
                 stop = min(start + size, lengths[i])
-                probabilities[i][start:stop] = values[: stop - start, :-1]
+                probabilities[i][start:stop] = values[: stop - start, :-2]
+                faulty[i][start:stop] = values[: stop - start, -2] > 0
                 answered[i][start:stop] = values[: stop - start, -1] > 0.5
-        return list(zip(probabilities, answered, strict=True))
+        return list(zip(probabilities, answered, faulty, strict=True))
 
     def _blend(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Return the probabilities and, as a last column, how far each step was answered."""
+        """Return (batch, time, classes + 2): the weighted means of what `answer` gives."""
         hop, device, n_steps = self.hop, self.model.device, x.shape[2]
         n_windows = max(1, ceil_div(n_steps, hop) - 1)
         halves = F.pad(x, (0, (n_windows + 1) * hop - n_steps)).unflatten(2, (-1, hop))
@@ -112,10 +122,15 @@ def row_steps(panel: Panel, index: int) -> np.ndarray | slice:
     return slice(None) if steps is None else steps
 
 
-def warn_of_stretches(subject: str) -> None:
-    warnings.warn(
-        f"{subject} stretches in which every channel is missing or faulty. Those steps get the "
-        "training frequencies of the classes.",
-        UnusableInputWarning,
-        stacklevel=4,
-    )
+def warn_of_faults(subject: str, answered: np.ndarray, faulty: np.ndarray) -> None:
+    """Warn once if any of these steps had no usable data, or else had a channel set aside."""
+    if not answered.all():
+        fault = (
+            "every channel is missing, stuck, or far stronger or weaker than in training. Those "
+            "steps get the training frequencies of the classes"
+        )
+    elif faulty.any():
+        fault = "a channel is stuck, or far weaker than in training. It is treated as missing"
+    else:
+        return
+    warnings.warn(f"{subject} stretches in which {fault}.", UnusableInputWarning, stacklevel=4)

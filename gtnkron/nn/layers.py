@@ -45,7 +45,11 @@ class Conv(nn.Module):
         self.stride, self.dilation, self.padding = stride, dilation, dilation * (size // 2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, self.weight, self.bias, self.stride, self.dilation, self.padding)
+        # One short series, such as a stream's window, does not repay the convolution's set-up.
+        inferring = not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
+        is_small = inferring and len(x) == 1 and x.shape[1] <= MANY_TOKENS * self.stride // 4
+        function = convolve_as_product if is_small else convolve
+        return function(x, self.weight, self.bias, self.stride, self.dilation, self.padding)
 
 
 def convolve(

@@ -40,7 +40,8 @@ def hold_ends(x: Tensor, lengths: Tensor | None) -> Tensor:
     if lengths is None:
         return x
     steps = torch.arange(x.shape[2], device=x.device)
-    last = x.gather(2, (lengths - 1)[:, None, None].expand(-1, x.shape[1], 1))
+    # A sum, because the gradient of a gather is not deterministic on CUDA.
+    last = torch.where(steps == lengths[:, None, None] - 1, x, 0).sum(2, keepdim=True)
     return torch.where(steps < lengths[:, None, None], x, last)
 
 

@@ -71,7 +71,8 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
     shown = pd.Index(segmenter.classes_).append(pd.Index(np.concatenate([*bands.values()])))
     labels = shown.dropna().unique()
     colours = colormaps["tab10" if len(labels) <= 10 else "tab20"](np.arange(len(labels)) % 20)
-    rows = [*bands, "novelty"] if hasattr(segmenter, "novelty_threshold_") else [*bands]
+    # A model from an earlier release has no novelty, and a threshold of 0.
+    rows = [*bands, "novelty"] if segmenter.novelty_threshold_ else [*bands]
     heights = [series.height, 0.4 * len(rows)]
     top, bottom = ax = axes(ax, (11, sum(heights) + 0.6), 2, sharex=True, height_ratios=heights)
     series.draw(top)

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from gtnkron import KronTimeSegmenter
+from gtnkron import KronTimeSegmenter, UnusableInputWarning
 from gtnkron.model.flicker import steady_codes
 from gtnkron.nn import KronTime
 from gtnkron.nn.heads import StepHead
@@ -120,8 +120,14 @@ def test_a_stretch_without_data_claims_nothing(fitted):
         (probabilities,) = fitted.predict_proba([x])
     frequencies = pd.concat(y).value_counts(normalize=True).sort_index()
     assert_close(probabilities[1020:1380], np.tile(frequencies, (360, 1)), 0.03)
-    with pytest.warns(UserWarning, match="Check the units"):
-        fitted.predict([1000 * X_test])
+    with pytest.warns(UnusableInputWarning, match="every channel"):
+        assert fitted.predict_segments([1000 * X_test]).empty
+    x = X_test.to_numpy().T.copy()
+    x[0, 1000:1400] = 0.3
+    with pytest.warns(UnusableInputWarning, match="a channel is stuck"):
+        fitted.predict([x])
+    with pytest.warns(UnusableInputWarning, match="a channel is stuck"):
+        fitted.stream().update(x)
 
 
 def test_class_weights_shift_the_probabilities():
