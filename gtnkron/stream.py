@@ -57,7 +57,7 @@ class Stream:
         if self._n_steps and (index is None) != (self._index is None):
             raise ValueError("Pass a stream either arrays or frames, and not both.")
         self._recent = recent
-        self._index = self._index.append(index) if self._n_steps and index is not None else index
+        self._index = index if self._index is None or index is None else self._index.append(index)
         if len(intervals) and intervals.max() > 1:
             # No window spans a longer break than this, so its other steps change nothing.
             longest = self._window + self.delay + self._every

@@ -22,7 +22,8 @@ class Chunk(NamedTuple):
     """(channels, rows), in order of time, with NaN for what is missing."""
     intervals: np.ndarray
     """The steps to each row from the row before it: more than one where rows are absent."""
-    index: pd.Index | None
+    rows: pd.Index | None
+    """The index of a frame."""
     recent: pd.Index | None
     """The last few times of the stream, from which the next chunk goes on."""
 

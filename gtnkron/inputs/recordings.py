@@ -88,7 +88,7 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
                 (_from_table if _is_table(item) else _by_row)(item, index, f"{name}[{i}]")
             )
         except ValueError as error:
-            shape = () if has_index(recordings[i]) else np.shape(recordings[i])
+            shape: Any = () if has_index(recordings[i]) else np.shape(recordings[i])
             if len(shape) != 2 or shape[0] <= shape[1]:
                 raise
             raise ValueError(

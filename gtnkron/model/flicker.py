@@ -39,7 +39,7 @@ def steady_codes(
         # After this, run i is at i + 1, between its neighbours.
         labels = np.concatenate([[before or 0], labels, [0]])
         sizes = np.concatenate([[0 if before is None else np.inf], sizes, [0]])
-        for i in brief:
+        for i in brief.tolist():
             own, size, span = labels[i + 1], sizes[i + 1], slice(edges[i], edges[i + 1])
             longer = [labels[j] for j in (i, i + 2) if sizes[j] >= size]
             if not longer or i == changed + 1:  # The next pass measures the changed neighbour.

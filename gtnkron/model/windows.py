@@ -79,7 +79,7 @@ class Windowed(nn.Module):
         for indices in replace(panel, lengths=panel.lengths.clip(min=window)).chunks(size):
             results = self._label([panel.case(i) for i in indices], panel.lengths[indices], size)
             labels |= dict(zip(indices, results, strict=True))
-        return [Answer(*labels[i], row_steps(panel, i)) for i in range(len(panel))]
+        return [Answer._make([*labels[i], row_steps(panel, i)]) for i in range(len(panel))]
 
     def _label(self, cases: list[Any], lengths: np.ndarray, size: int) -> list[Any]:
         """Take `size` steps at a time, with a margin that gives each step all of its windows."""
