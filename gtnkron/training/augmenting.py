@@ -121,7 +121,7 @@ def splice(batch: Batch, strength: float) -> Batch:
         return ((torch.rand_like(x[:, :1]) + preferred) * (steps < counts)).argmax(2, keepdim=True)
 
     ends, starts = draw(borders & (codes.roll(1, 2) >= 0)), draw(borders & (codes >= 0))
-    chances = torch.where(has_border, 0.4, 0.1)
+    chances = torch.where(has_border, 0.25, 0.05)
     others = (chances.flatten() / -torch.rand(len(x), len(x), device=x.device).log()).argmax(1)
     ends = torch.where(torch.rand_like(chances) < strength * chances, ends, x.shape[2])
     sources = steps - ends + starts[others]
