@@ -5,13 +5,14 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from gtnkron.nn.views import Views
+from gtnkron.views import VIEWS
+
+REMOVED = ("texture", "shape", "outline", "statistics", "bands", "similarity")
 
 from gtnkron import GTNClassifier
-from gtnkron.model.screen import Screen
+from gtnkron.fitting import defaults
+from gtnkron.fitting.ridges import KERNELS
 from gtnkron.nn.pretrained import PretrainedEncoder
-
-VIEWS = ("texture", "shape", "outline", "level")
 
 
 def _fitted_under(change: Any, random_state: int) -> GTNClassifier:
@@ -22,15 +23,10 @@ def _fitted_under(change: Any, random_state: int) -> GTNClassifier:
 
 
 def without(view: str, random_state: int) -> GTNClassifier:
-    """A view that is all zeros in training gets no weights."""
-    forward = Views.forward
-
-    def blanked(views: Views, x: torch.Tensor, lengths: torch.Tensor | None) -> torch.Tensor:
-        features, widths = forward(views, x, lengths), views.config.widths
-        features.split(list(widths.values()), 1)[list(widths).index(view)].zero_()
-        return features
-
-    return _fitted_under(patch.object(Views, "forward", blanked), random_state)
+    names = [name for name in VIEWS if name != view]
+    if view == "similarity":
+        return _fitted_under(patch.dict(KERNELS, similarity=()), random_state)
+    return _fitted_under(patch.object(defaults, "view_names", lambda *_: names), random_state)
 
 
 def random_weights(random_state: int) -> GTNClassifier:
@@ -39,11 +35,10 @@ def random_weights(random_state: int) -> GTNClassifier:
 
 
 def parts(clf: Any, X: list[np.ndarray], y: np.ndarray) -> dict[str, float]:
-    """Score a fitted classifier's network alone, and the whole without its checks on sensors."""
-    screen, panel = clf._record.model.scaler.screen, clf._read(X)
-    seen = [screen.load(panel, indices).seen for indices in panel.chunks()]
-    found = {"n_unusable": sum(int((~steps.any(1)).sum()) for steps in seen if steps is not None)}
-    if any(steps is not None for steps in seen):
-        with patch.object(Screen, "_suspects", lambda *_: False):
-            found["unchecked_accuracy"] = 100 * clf.score(X, y)
-    return found | {"network_accuracy": 100 * np.mean(clf.classes_[clf.nets_[0].predict(X)] == y)}
+    """Count the cases that the screen sets aside, and score the network as it was trained."""
+    _, usable, faulty = clf._record.model.map(lambda batch: batch.x[:, 0, 0], clf._read(X))
+    return {
+        "n_unusable": int((~usable).sum()),
+        "n_faulty": int((usable & faulty).sum()),
+        "network_accuracy": 100 * np.mean(clf.classes_[clf.nets_[0].predict(X)] == y),
+    }

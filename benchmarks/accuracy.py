@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from joblib import Parallel, delayed
+from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from gtnkron import KronTimeClassifier
+from gtnkron import KronTimeClassifier, UnusableInputWarning
 
-from . import ablations, datasets, models, store
-from .datasets import BAYDOGAN_9, FEW, LONG, SHORT, UCR, UEA, UNSEEN, Split
+from . import ablations, datasets, field, models, store
+from .datasets import BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UEA, UNSEEN, Split
 
 
 class Run(NamedTuple):
@@ -45,8 +46,12 @@ EXPERIMENTS = {
     ),
     "ucr": grid(UCR, ["GTN", "KronTime", "no training"]),
     "ucr-ablation": grid(UCR, ["no training", *models.ENCODER_ABLATIONS], 1),
+    "field": grid(FIELD, ["field's method", "MiniRocket"], 1) + grid(FIELD, ["GTN"]),
+    # The default's two halves, each alone.
+    "parts": grid([*SHORT, *FIELD, *UCR], ["GTN network", "no training"], 1)
+    + grid(LONG, ["KronTime network", "no training"], 1),
     "few": grid(FEW, ["GTN", "MiniRocket"], on="four a class"),
-    "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime", "KronTime, 40 epochs"]),
+    "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
     "ensemble": grid(UEA, ["GTN network ×5", "GTN network"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
     "ablation": grid(ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS], 4, "validation")
@@ -93,13 +98,16 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
     torch.set_num_threads(args.threads)
     train, test = _splits(run, args)
     X_train, X_test = train.cases, test.cases
-    model = models.MODELS[run.model](random_state=run.seed)
-    warnings.filterwarnings("ignore", "Cases .* get the average")  # The rows count them.
+    make, options = models.MODELS[run.model], {}
+    model = make(run.dataset) if make is field.method else make(random_state=run.seed)
+    warnings.filterwarnings("ignore", category=UnusableInputWarning)  # The rows count them.
     if run.model in models.PEERS:
         length = max(case.shape[1] for case in X_train + X_test)
         X_train, X_test = datasets.padded(X_train, length), datasets.padded(X_test, length)
-        _warm_up(run.model, X_train.shape[1] > 1, "cpu")
+        if make is not field.method:
+            _warm_up(run.model, X_train.shape[1] > 1, "cpu")
     else:
+        options["groups"] = datasets.groups(run.dataset, args.data)
         model.set_params(device=args.device)
         if args.tiny:
             model.set_params(
@@ -111,7 +119,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         _warm_up("KronTime" if isinstance(model, KronTimeClassifier) else "GTN", True, args.device)
     with threadpool_limits(args.threads):
         start = time.perf_counter()
-        model.fit(X_train, train.labels)
+        model.fit(X_train, train.labels, **options)
         fitted = time.perf_counter()
         probabilities = model.predict_proba(X_test)
         predicted = time.perf_counter()
@@ -125,7 +133,17 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         "fit_s": fitted - start,
         "predict_s": predicted - fitted,
     }
+    if run.dataset in datasets.EEG:  # MiniRocket's probabilities are only zeros and ones.
+        ranked = (
+            model.pipeline_.decision_function(X_test)
+            if run.model == "MiniRocket"
+            else probabilities[:, 1]
+        )
+        row["AUC"] = 100 * roc_auc_score(truth[:, 1], ranked)
     if run.model in ("GTN", "KronTime"):
+        with warnings.catch_warnings(action="ignore"):  # Too few cases give full sets.
+            row["coverage"] = 100 * (model.predict_set(X_test) & truth).any(1).mean()
+        row["cv_score"] = 100 * getattr(model, "cv_score_", np.nan)
         row |= ablations.parts(model, X_test, test.labels)
     history = getattr(model, "history_", None) or [{}]
     curves = ("train_loss", "valid_loss", "valid_acc") if "valid_loss" in history[0] else ()

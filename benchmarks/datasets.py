@@ -24,6 +24,8 @@ SHORT = (*BAYDOGAN_9, *UEA)
 LONG = ("BinaryHeartbeat", "CatsDogs", "BonnEEG", "CWRU", "ESC10", "HeartPCGECG")
 LONG_UCR = ("PigCVP", "ACSF1")
 UCR = tuple(published.UCR.index)
+EEG = ("P300s1", "N170s1", "SSAEP")
+FIELD = (*EEG, "MyoFemale0", "MyoMale0")
 UNSEEN = ("PLAID", "BasicMotions")
 FEW = ("CharacterTrajectories", "Epilepsy", "JapaneseVowels", "Libras", "NATOPS")
 
@@ -35,10 +37,19 @@ class Split(NamedTuple):
 
 def load(name: str, folder: Path) -> tuple[Split, Split]:
     """Return train and test from NAME.npz or NAME.mat in `folder`, or else through sktime."""
+    folder = folder / "field" if name in FIELD else folder
     for suffix, reader in ((".npz", _from_npz), (".mat", _from_mat)):
         if (path := folder / f"{name}{suffix}").exists():
             return reader(path, "train"), reader(path, "test")
     return _from_sktime(name, "train"), _from_sktime(name, "test")
+
+
+def groups(name: str, folder: Path) -> np.ndarray | None:
+    """Return the run or the round of each training case, where the set has them."""
+    if name not in FIELD:
+        return None
+    with np.load(folder / "field" / f"{name}.npz") as file:
+        return file["group_train"]
 
 
 def _from_npz(path: Path, split: str) -> Split:

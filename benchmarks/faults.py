@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from gtnkron import UnusableInputWarning
+
 from . import datasets, models
 from .tasks import Run, run_all
 
@@ -44,9 +46,19 @@ def faults(cases: Cases, rng: np.random.Generator) -> Iterator[tuple[str, Cases]
     yield "white noise", [noise(case) for case in cases]
 
 
+def with_impacts(cases: Cases, units: Any, rng: np.random.Generator) -> Cases:
+    """Add a ringing impact to every channel, four times as high as each case's unit."""
+    struck = []
+    for case, unit in zip(cases, units, strict=True):
+        since = np.arange(case.shape[1]) - rng.integers(case.shape[1] // 4, case.shape[1] - 1)
+        ring = (since >= 0) * np.exp(-abs(since) / 2) * np.cos(2 * since)
+        struck.append((case + 4 * unit * ring).astype(np.float32))
+    return struck
+
+
 def score(run: Run, args: Namespace) -> dict[str, Any]:
     torch.set_num_threads(args.threads)
-    warnings.filterwarnings("ignore", "Cases .* get the average")
+    warnings.filterwarnings("ignore", category=UnusableInputWarning)
     train, test = datasets.load("BasicMotions" if args.tiny else run.dataset, args.data)
     ours, length = run.model == "GTN", max(case.shape[1] for case in train.cases + test.cases)
     params = {"device": args.device} | ({"max_epochs": 1} if args.tiny else {}) if ours else {}
@@ -67,25 +79,29 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         row = rows[fault] = {}
         if ours:
             row["flagged"] = _flagged(model, test.cases, cases)
-        try:
-            probabilities = model.predict_proba(held(cases))
-        except ValueError:
-            row["no answer"] = 100.0
-            continue
+        probabilities = model.predict_proba(held(cases))
         answered = probabilities.max(1) != model._record.model.prior.max().item() if ours else True
         answered = np.broadcast_to(answered, len(cases))
         hits = model.classes_[probabilities.argmax(1)] == test.labels
-        row |= {"no answer": 100 * np.mean(~answered), "accuracy": 100 * hits[answered].mean()}
-        row["confidence"] = 100 * float(probabilities.max(1)[answered].mean())
-    if ours:  # Novelty does not depend on the networks, so one epoch is enough.
-        shares = []
-        for label in model.classes_[: 1 if args.tiny else None]:
-            known = [[c for c, y in zip(*s, strict=True) if y != label] for s in (train, test)]
-            model.set_params(max_epochs=1, pretrained=False)
-            model.fit(known[0], train.labels[train.labels != label])
-            new = [case for case, y in zip(*test, strict=True) if y == label]
-            shares.append(_flagged(model, known[1], new))
-        rows["a class left out of training"] = {"flagged": float(np.mean(shares))}
+        row["no answer"] = 100 * np.mean(~answered)
+        if answered.any():
+            row["accuracy"] = 100 * hits[answered].mean()
+            row["confidence"] = 100 * float(probabilities.max(1)[answered].mean())
+
+    # A second model learns to tell the same cases with an impact from those without.
+    rng, marked = np.random.default_rng(run.seed), np.arange(len(train.cases)) % 2 == 1
+    spread = np.concatenate(train.cases, 1).std(1, keepdims=True)
+    model.fit(held(with_impacts(train.cases, marked[:, None, None] * spread, rng)), marked)
+    for gain in (1, 3, 10, 100, 1000):
+        cases = with_impacts(test.cases, [gain * spread] * len(test.cases), rng)
+        probabilities = model.predict_proba(held(cases))
+        row = rows[f"an impact × {gain}"] = {"accuracy": 100 * probabilities.argmax(1).mean()}
+        if ours:
+            row["no answer"] = 100 * np.mean(
+                probabilities[:, 1] == model._record.model.prior[1].item()
+            )
+            row["confidence"] = 100 * float(probabilities.max(1).mean())
+            row["flagged"] = _flagged(model, test.cases, cases)
     times = {"fit_s": fitted - start, "predict_s": time.perf_counter() - fitted}
     return run._asdict() | times | {"faults": rows}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from gtnkron import GTNClassifier, KronTimeClassifier
 
-from . import peers
-from .ablations import VIEWS, random_weights, without
+from . import field, peers
+from .ablations import REMOVED, random_weights, without
 
 Models = dict[str, Callable[..., Any]]
 
@@ -18,6 +18,7 @@ PEERS: Models = {
     "MiniRocket": peers.minirocket,
     "MultiRocket-Hydra": peers.multirocket_hydra,
     "InceptionTime": peers.inception_time,
+    "field's method": field.method,
     "1-NN": peers.nearest_neighbour,
 }
 
@@ -65,7 +66,7 @@ KRONTIME_ABLATIONS: Models = {
 }
 
 ENCODER_ABLATIONS: Models = {
-    **{f"no training, no {view}": partial(without, view) for view in VIEWS},
+    **{f"no training, no {view}": partial(without, view) for view in REMOVED},
     "no training, random weights": random_weights,
 }
 
@@ -76,7 +77,6 @@ MODELS: Models = {
     "no training": partial(GTNClassifier, max_epochs=0),
     "GTN paper": GTNClassifier.from_paper,
     "KronTime": KronTimeClassifier,
-    "KronTime, 40 epochs": partial(KronTimeClassifier, max_epochs=40),
     "KronTime network": krontime_network,
     "KronTime batched": partial(krontime_network, attention="batched"),
     "KronTime full": partial(krontime_network, levels=1),

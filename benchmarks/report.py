@@ -33,6 +33,8 @@ def main(args: Namespace) -> None:
         found |= dict(tables.task_tables(tasks))
     if len(segmented := store.read(args.results / "segmenting.jsonl")):
         found |= dict(segmenting.tables(segmented))
+    if len(novel := store.read(args.results / "novelty.jsonl")):
+        found["novelty"] = tables.novelty_table(novel)
     if len(faults):
         found["faults"] = tables.fault_table(faults)
     if len(cuda_runs):
@@ -76,11 +78,13 @@ def accuracy_against_time(runs: pd.DataFrame) -> Figure | None:
             ax.annotate(name, point, offset, textcoords="offset points", ha="center")
         ax.set(title=title, xlabel="total fit and prediction on one thread, s")
         ax.margins(y=0.25)
-        ax.set_xlim(-0.1 * ax.dataLim.x1 * (sets is UCR), 1.4 * ax.dataLim.x1)
+        ax.set(xscale="log", xlim=(ax.dataLim.x0 / 2.5, 3 * ax.dataLim.x1))
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        ax.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")
     best = published.UCR["HIVE-COTE 2"].mean()
     axes[0].axhline(best, color="0.55", linestyle=":")
     axes[0].annotate(
-        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 1.35, best), ha="right", va="bottom"
+        "HIVE-COTE 2 (published)", (axes[0].dataLim.x1 * 2.8, best), ha="right", va="bottom"
     )
     axes[0].set_ylabel("mean accuracy, %")
     return figure

@@ -7,7 +7,7 @@ import pandas as pd
 
 from . import models, published, store
 from .accuracy import ABLATION_LONG, ABLATION_SHORT, TABLE_2
-from .datasets import BAYDOGAN_7, BAYDOGAN_9, FEW, LONG, SHORT, UCR, UEA, UNSEEN
+from .datasets import BAYDOGAN_7, BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UEA, UNSEEN
 from .tasks import MODELS
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
@@ -96,8 +96,10 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     yield "long", accuracies(test, LONG, ["KronTime", "MiniRocket"])
     yield "ucr", accuracies(test, UCR, list(OURS_ON_UCR), others=published.UCR)
     yield "ucr-summary", summary(test, UCR, [*OURS_ON_UCR, *ROCKETS], published.UCR)
-    yield "short-summary", summary(test, SHORT, ["GTN", *ROCKETS])
-    names = ["KronTime", "KronTime, 40 epochs", "KronTime network", "MiniRocket"]
+    yield "short-summary", summary(test, SHORT, ["GTN", "GTN network", "no training", *ROCKETS])
+    yield "field", field(test)
+    yield "held-out", held_out(test)
+    names = ["KronTime", "KronTime network", "no training", "MiniRocket"]
     yield "long-summary", summary(test, LONG, names)
     yield "ucr-ablation", encoder_ablation(test)
     yield "few", accuracies(runs[runs.scored_on == "four a class"], FEW, ["GTN", "MiniRocket"])
@@ -181,24 +183,57 @@ def encoder_ablation(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index").rename_axis("model")
 
 
-def false_alarms(runs: pd.DataFrame) -> pd.DataFrame:
-    suites = {"42 UCR sets": (UCR, "GTN"), "14 short sets": (SHORT, "GTN")}
-    suites |= {"6 long sets": (LONG, "KronTime"), "PLAID": (["PLAID"], "GTN")}
-    rows = {}
-    for title, (sets, name) in suites.items():
-        keys = ("n_scored", "n_unusable", "accuracy", "unchecked_accuracy")
-        n, unusable, checked, unchecked = (select(runs, sets, name, k).mean(axis=1) for k in keys)
-        rows[title] = {
-            "called unusable": f"{unusable.sum():.0f} of {n.sum():,.0f}" if n.notna().all() else "",
-            "points that the checks cost": (unchecked.fillna(checked) - checked).mean(skipna=False),
-        }
+SUITES = {
+    "42 UCR sets": (UCR, "GTN"),
+    "14 short sets": (SHORT, "GTN"),
+    "6 long sets": (LONG, "KronTime"),
+    "5 field sets": (FIELD, "GTN"),
+}
+
+
+def field(runs: pd.DataFrame) -> pd.DataFrame:
+    """EEG is scored by AUC, and the rest by accuracy."""
+    runs = runs.assign(accuracy=runs.reindex(columns=["AUC"]).AUC.fillna(runs.accuracy))
+    names = ["GTN", "no training", "GTN network", "field's method", "MiniRocket"]
+    table = accuracies(runs, FIELD, names)
+    seconds = summary(runs, FIELD, names)[["fit, s", "predict, s"]].sum(axis=1, min_count=2)
+    return pd.concat([table, seconds.to_frame("**seconds**").T]).rename_axis("dataset")
+
+
+def held_out(runs: pd.DataFrame) -> pd.DataFrame:
+    def means(sets: Sequence[str], name: str) -> dict[str, float]:
+        keys = ("accuracy", "cv_score", "coverage")
+        return {key: select(runs, sets, name, key).mean(axis=1).mean(skipna=False) for key in keys}
+
+    rows = {title: means(*suite) for title, suite in SUITES.items()}
     return pd.DataFrame.from_dict(rows, "index").rename_axis("suite")
+
+
+def false_alarms(runs: pd.DataFrame) -> pd.DataFrame:
+    rows = {}
+    for title, (sets, name) in (SUITES | {"PLAID": (["PLAID"], "GTN")}).items():
+        keys = {"test cases": "n_scored", "unusable": "n_unusable", "lose a channel": "n_faulty"}
+        totals = {
+            k: select(runs, sets, name, v).mean(axis=1).sum(skipna=False) for k, v in keys.items()
+        }
+        rows[title] = {k: "" if pd.isna(n) else f"{n:,.0f}" for k, n in totals.items()}
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("suite")
+
+
+def novelty_table(runs: pd.DataFrame) -> pd.DataFrame:
+    table = runs.groupby("dataset", sort=False)[["AUC", "new flagged", "known flagged"]].mean()
+    table.loc["**mean**"] = table.mean()
+    return table
 
 
 def task_tables(runs: pd.DataFrame) -> Tables:
     """Scores are means over the seeds, and times are seed 0's."""
     keys = ["dataset", "model"]
-    scores = runs.reindex(columns=[*keys, "accuracy", "macro F1", "RMSE"]).groupby(keys).mean()
+    scores = (
+        runs.reindex(columns=[*keys, "accuracy", "macro F1", "RMSE", "coverage"])
+        .groupby(keys)
+        .mean()
+    )
     seconds = runs[runs.seed == 0].set_index(keys)[["fit_s", "predict_s"]]
     table = scores.join(seconds.rename(columns=lambda name: name.replace("_", ", ")))
     for name, sets in TASK_TABLES.items():

@@ -83,6 +83,12 @@ def cmapss(folder: Path, split: str) -> Part:
     return np.concatenate(cut), np.concatenate(left).clip(max=MAX_LIFE).astype(float)
 
 
+def cmapss_engines(folder: Path) -> np.ndarray:
+    """The engine of each training window."""
+    X, _ = _recordings(folder / "tasks" / "CMAPSS.npz", "train")
+    return np.repeat(np.arange(len(X)), [x.shape[1] - CYCLES + 1 for x in X])
+
+
 def _from_aeon(loader: str, folder: Path, split: str) -> Part:
     import aeon.datasets
 

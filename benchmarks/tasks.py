@@ -81,15 +81,29 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
 
     few = slice(None, None, max(1, len(X) // 20))
     toy = np.eye(len(X[few]), 2, dtype=int) if run.dataset == "HAPT stretches" else y[few]
+    # C-MAPSS's windows are held out by engine.
+    is_grouped = run.dataset == "C-MAPSS" and run.model in OURS
+    options = {"groups": task_data.cmapss_engines(args.data)} if is_grouped else {}
     with threadpool_limits(args.threads):
         make(max_epochs=1).fit(X[few], toy).predict(X[few])  # Imports and compilation.
         start = time.perf_counter()
-        model = make(**{"max_epochs": 1} if args.tiny else {}).fit(X, y)
+        model = make(**{"max_epochs": 1} if args.tiny else {}).fit(X, y, **options)
         fitted = time.perf_counter()
         predicted = model.predict(X_test)
         times = {"fit_s": fitted - start, "predict_s": time.perf_counter() - fitted}
     if "regressor" in MODELS[run.dataset][0].lower():
-        return run._asdict() | times | {"RMSE": root_mean_squared_error(y_test, predicted)}
+        scores = {"RMSE": root_mean_squared_error(y_test, predicted)}
+        if run.model in OURS:
+            low, high = model.predict_interval(X_test).T
+            covered, by_target = (
+                (low <= y_test) & (y_test <= high),
+                np.argsort(y_test, kind="stable"),
+            )
+            thirds = [
+                100 * third.mean() for third in np.array_split(covered[by_target], min(3, len(low)))
+            ]
+            scores |= {"coverage": 100 * covered.mean(), "coverage by thirds": thirds}
+        return run._asdict() | times | scores
     scores = {
         "accuracy": 100 * np.mean(y_test == predicted),
         "macro F1": 100 * f1_score(y_test, predicted, average="macro", zero_division=0),

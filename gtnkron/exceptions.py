@@ -17,8 +17,7 @@ def warn_unusable(usable: np.ndarray, faulty: np.ndarray, outcome: str) -> None:
     messages = {
         f"get {outcome}, since every channel is missing, stuck, or far stronger or weaker than "
         "in any training case. Check the units, the offsets and the sensors.": ~usable,
-        "have a channel that is stuck, or far weaker than in any training case. It is treated as "
-        "missing.": usable & faulty,
+        "have a channel that is stuck at one value. It is treated as missing.": usable & faulty,
     }
     for message, marked in messages.items():
         if cases := np.flatnonzero(marked).tolist():

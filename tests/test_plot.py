@@ -128,3 +128,15 @@ def test_segments_are_drawn_where_they_lie():
     assert band.get_extents().intervalx == pytest.approx((100.95, 101.95))
     assert ax[1].get_yticklabels()[-1].get_text() == "novelty"
     assert all(f"{label}</text>" in drawn_text(ax) for label in LABELS)
+
+
+def test_reliability_and_the_weights_show_the_models_own_numbers(fitted):
+    cases, labels = waves(50, seed=1)
+    labels[:10] = 1 - labels[:10]
+    sure, right = plot.reliability(fitted, cases, labels).lines[1].get_data()
+    assert np.mean(sure) == pytest.approx(fitted.predict_proba(cases).max(1).mean())
+    assert np.mean(right) == pytest.approx(fitted.score(cases, labels))
+    (right,) = plot.reliability(fitted, None, waves()[1]).lines[1].get_ydata()
+    assert right == pytest.approx(fitted.cv_score_)
+    bars = plot.part_weights(fitted).patches
+    assert [bar.get_width() for bar in bars] == sorted(fitted.part_weights_.values())

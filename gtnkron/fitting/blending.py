@@ -10,8 +10,10 @@ from ..data.labelled import Labelled
 from ..model.model import Blend
 from .stacker import Evidence, stack
 
-# Before any evidence: the ridges' share of the blend, and the factor on a network's outputs.
-RIDGE_SHARE, SHARPNESS = 0.6, 1.0
+# The weights before any evidence. They sum to over 1, since two models that agree are surer.
+RIDGES, NETWORKS = 0.72, 0.38
+# How firmly the stacker holds to them. One network alone has only its temperature to fit.
+PULL, PULL_ALONE = 20.0, 4.0
 
 
 @dataclass(frozen=True)
@@ -28,24 +30,26 @@ class HeldOut:
 
 
 def prior_blend(ridge_loss: float | None, has_networks: bool, sharpness: float = 1.0) -> Blend:
-    """The ridges lose their share as their loss, where 1 is chance's, nears 1."""
+    """The networks take over as the ridges' loss nears 1, which is that of chance."""
     if ridge_loss is None or not has_networks:
         return Blend(sharpness * has_networks, float(ridge_loss is not None))
-    share = RIDGE_SHARE * min(max(1 - ridge_loss, 0.01) / 0.1, 1)
-    return Blend(sharpness * (1 - share), RIDGE_SHARE)
+    skill = min(max(1 - ridge_loss, 0) / 0.1, 1)
+    return Blend(sharpness * (1 - skill * (1 - NETWORKS)), RIDGES)
 
 
 def fit_blend(
     evidence: Evidence, prior: Blend, networks: Tensor | None, ridges: Tensor | None, proven: bool
 ) -> Blend:
     """Stack the outputs. Networks that are not yet `proven` lose weight if chance beats them."""
+    total = prior.networks + prior.ridges
+    if networks is not None and not proven:
+        trust = max(evidence.credibility(evidence.best_gain(networks)[0] * networks, -1), 0.05)
+        prior = Blend(trust * prior.networks, 1 - trust * (1 - prior.ridges))
     parts = {"networks": networks, "ridges": ridges}
     outputs = {name: values for name, values in parts.items() if values is not None}
     start = np.array([getattr(prior, name) for name in outputs]).clip(min=0.01)
-    total = start.sum()
-    if networks is not None and not proven:
-        start[0] *= max(evidence.credibility(evidence.best_gain(networks)[0] * networks, -1), 0.05)
-    weights = stack(evidence, torch.stack(list(outputs.values())), start, total)
+    pull = PULL if len(outputs) > 1 else PULL_ALONE
+    weights = stack(evidence, torch.stack(list(outputs.values())), start, total, pull)
     return Blend(**dict.fromkeys(parts, 0.0) | dict(zip(outputs, weights.tolist(), strict=True)))
 
 

@@ -27,8 +27,8 @@ MANY_CHANNELS = 256
 RIDGE_CASES, RIDGE_CASES_ALONE = 2000, 8192
 # Their features hold at most this many floats in all.
 RIDGE_FLOATS = 2**27
-# "auto" takes the pretrained encoder if it would read at most this many series.
-ENCODER_SERIES = 2**14
+# "auto" takes the pretrained encoder if the ridges' cases hold at most this many values.
+ENCODER_VALUES = 2**21
 
 
 def gtn_config(params: Params, panel: Panel) -> GTNConfig:
@@ -77,7 +77,9 @@ def view_names(params: Params, panel: Panel) -> list[str]:
     """Return every view, less the encoder's two where "auto" finds them too costly."""
     pretrained = params.get("pretrained", False)
     n_series = min(len(panel), RIDGE_CASES) * min(panel.n_channels, View.max_streams)
-    if pretrained == "auto" and params["max_epochs"] != 0 and n_series > ENCODER_SERIES:
+    # The encoder stretches short series, so they cost as much as those of 128 steps.
+    n_values = n_series * max(panel.lengths.mean(), 128)
+    if pretrained == "auto" and params["max_epochs"] != 0 and n_values > ENCODER_VALUES:
         return [name for name, view in VIEWS.items() if not issubclass(view, EncoderView)]
     return list(VIEWS) if pretrained else []
 
@@ -98,12 +100,14 @@ def validation_fraction(params: Params) -> float:
     return 0.1 if needs_validation(params) else 0.2
 
 
-def network_effort(ridge_loss: float, share_read: float) -> float:
-    """The better the ridges did, relative to chance, the fewer steps a network takes.
+def network_effort(ridge_loss: float, share_read: float, embedding: str) -> float:
+    """The lower the ridges' loss, where 1 is chance's, the fewer steps a network takes.
 
-    That counts only for the share of the cases which the ridges read.
+    That counts only for the share of the cases which the ridges read. A step on spectra costs
+    several times as much, so there the ridges must do worse to earn it.
     """
-    return 1 - 0.72 * share_read * (1 - min(ridge_loss, 1) ** 2)
+    wanted = min(0.3 + min(ridge_loss, 1) ** (5 if embedding == "spectral" else 1), 1)
+    return 1 - share_read * (1 - wanted)
 
 
 def training_config(

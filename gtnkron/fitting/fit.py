@@ -198,7 +198,7 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
         backbone,
         job.backbone.embedding,
         n_distinct,
-        defaults.network_effort(loss, len(viewed.sample) / len(data)),
+        defaults.network_effort(loss, len(viewed.sample) / len(data), job.backbone.embedding),
         "texture" in viewed.features or ("auto" if viewed.features else False),
     )
     if not config.max_epochs:

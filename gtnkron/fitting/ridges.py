@@ -23,6 +23,8 @@ N_LANDMARKS, LANDMARK_SIZE = 512, 2048
 PENALTY = 0.03
 # The nats that the best blend of so many parts gains over chance, if none has any skill.
 LUCK = 2.5
+# How firmly the stacker holds to the prior weights.
+PULL = 5.0
 # A part with a smaller share of the weights is dropped.
 LEAST_SHARE = 0.01
 
@@ -53,7 +55,7 @@ def fit_ridges(
     scores = torch.stack([solution.held_out for solution in solutions]).cpu()
     scorable, offset, loss = splitter.scorable, torch.zeros(task.n_outputs), 1.0
     if scorable.any():
-        evidence = Evidence.from_data(data[scorable], task, prior, splitter.repetition)
+        evidence = Evidence.from_data(data[scorable], task, prior, splitter.repetition).smoothed()
         weights = _weigh(evidence, scores[:, torch.from_numpy(scorable)])
     else:  # Without evidence, a view counts by its size, since small ones tell few classes apart.
         sizes = np.array([part.weight.shape[1] * (part.kernel is None) for part in parts.values()])
@@ -148,7 +150,7 @@ def _weigh(evidence: Evidence, scores: Tensor) -> np.ndarray:
     prior = (1 - losses).clip(min=1e-3) / losses**2
     prior = torch.from_numpy(prior / prior.sum()).float()
     gain = evidence.best_gain(torch.tensordot(prior, scores, 1))[0]
-    weights = stack(evidence, scores, gain * prior.double().numpy(), gain)
+    weights = stack(evidence, scores, gain * prior.double().numpy(), gain, PULL)
     outputs = torch.tensordot(torch.from_numpy(weights).float(), scores, 1)
     return weights * max(evidence.credibility(outputs, LUCK), 0.01)
 

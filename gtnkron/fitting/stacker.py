@@ -11,8 +11,9 @@ from torch import Tensor
 from ..data.labelled import Labelled
 from ..tasks import Task
 
-# The nats that it costs to move the weights from their prior by as much as their usual sum.
-PULL = 5.0
+
+# Smoothing counts as this many cases whose targets are the prior.
+SMOOTHING = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,14 @@ class Evidence:
     @classmethod
     def from_data(cls, data: Labelled, task: Task, prior: Tensor, repetition: float = 1) -> Self:
         n_cases, prior = max(1, len(data) / repetition), prior.cpu()
-        # Smooth the targets, so that a perfect held-out score gives finite weights.
-        smoothing = max(0.25 / (n_cases + 2), min(4 / n_cases**2, 0.2)) * task.needs_smoothing
-        ideal = torch.lerp(task.ideal(torch.from_numpy(data.targets)), prior, smoothing)
+        ideal = task.ideal(torch.from_numpy(data.targets))
         votes = torch.from_numpy(data.weights / data.weights.sum()).float()
         return cls(task, task.unlink(prior), ideal, votes, n_cases)
 
-    def __getitem__(self, chosen: np.ndarray) -> Self:
-        votes = self.votes[torch.from_numpy(chosen)]
-        n_cases = self.n_cases * len(votes) / len(self.votes)
-        ideal = self.ideal[torch.from_numpy(chosen)]
-        return replace(self, ideal=ideal, votes=votes / votes.sum(), n_cases=n_cases)
+    def smoothed(self) -> Self:
+        """Smooth the targets, so that a perfect held-out score gives a finite gain."""
+        share = self.task.needs_smoothing * SMOOTHING / (self.n_cases + 2)
+        return replace(self, ideal=self.ideal.lerp(self.task.link(self.base[None])[0], share))
 
     def losses(self, outputs: Tensor) -> Tensor:
         return self.task.loss(self.base + outputs, self.ideal)
@@ -73,10 +71,12 @@ class Evidence:
         return offset
 
 
-def stack(evidence: Evidence, outputs: Tensor, prior: np.ndarray, total: float) -> np.ndarray:
+def stack(
+    evidence: Evidence, outputs: Tensor, prior: np.ndarray, total: float, pull: float
+) -> np.ndarray:
     """Return the non-negative weights of (parts, cases, ...) outputs that fit the evidence best.
 
-    They are pulled towards the `prior`. `total` is the usual size of their sum.
+    `total` is the usual size of their sum. Moving that far from the `prior` costs `pull` nats.
     """
     outputs = outputs.double()
 
@@ -84,7 +84,7 @@ def stack(evidence: Evidence, outputs: Tensor, prior: np.ndarray, total: float) 
         weights = torch.tensor(total * shares, requires_grad=True)
         nats = evidence.nats(torch.tensordot(weights, outputs, 1))
         slopes, moves = torch.autograd.grad(nats, weights)[0].numpy(), shares - prior / total
-        return float(nats.detach()) + PULL * moves @ moves, total * slopes + 2 * PULL * moves
+        return float(nats.detach()) + pull * moves @ moves, total * slopes + 2 * pull * moves
 
     options = {"jac": True, "bounds": [(0, None)] * len(prior), "options": {"maxiter": 40}}
     with torch.enable_grad():

@@ -36,9 +36,6 @@ class Novelty(nn.Module):
     scatters: Tensor
     """For each stratum and channel, the summed outer products of deviations from the means."""
     neighbours: Tensor
-    floors: Tensor
-    powers: Tensor
-    """Each measure is divided by its floor, and raised to its power."""
     threshold: Tensor
 
     def __init__(
@@ -56,8 +53,6 @@ class Novelty(nn.Module):
         self.register_buffer("means", torch.zeros(n_strata, n_channels, Statistics.PER_STREAM))
         self.register_buffer("scatters", torch.zeros(*self.means.shape, Statistics.PER_STREAM))
         self.register_buffer("neighbours", torch.zeros(n_neighbours, self.sketch.width))
-        self.register_buffer("floors", torch.ones(3))
-        self.register_buffer("powers", torch.tensor([1.0, 0.0, 0.0]))
         self.register_buffer("threshold", torch.zeros(()))
 
     @property
@@ -99,14 +94,9 @@ class Novelty(nn.Module):
             )
             self.neighbours = neighbours[torch.randperm(len(neighbours))[: 2 * MAX_NEIGHBOURS]]
         measures[:, 2] = 1 if doubt is None else doubt
-        measures = measures.nan_to_num(1, 1).clamp(min=1e-6).cpu()
+        measures = measures.nan_to_num(1, 1).cpu()
         measures = measures[torch.from_numpy(separate)] if separate.any() else measures
-        if is_first and self.views:
-            # A measure counts by how far it rises from its usual value in ordinary cases.
-            usual, high = measures.log().quantile(torch.tensor([0.5, 0.9]), 0)
-            rises = (high - usual).clamp(min=0.1)
-            self.floors, self.powers = usual.exp().to(rows), (rises[0] / rises / 2).to(rows)
-        threshold = self._combine(measures.to(rows.device)).cpu().quantile(1 - REJECTED)
+        threshold = self._combine(measures).quantile(1 - REJECTED)
         self.threshold = self.threshold.maximum(threshold.to(rows.device))
 
     def score(
@@ -144,10 +134,8 @@ class Novelty(nn.Module):
         return scores.astype(np.float32)
 
     def _combine(self, measures: Tensor) -> Tensor:
-        ratios = measures / self.floors
-        # Being surer than usual does not make a strange case ordinary.
-        ratios = torch.cat([ratios[:, :2], ratios[:, 2:].clamp(min=1)], 1)
-        return (ratios.clamp(min=1e-6).log() * self.powers).sum(1).exp()
+        distance, squares, doubt = measures.unbind(1)
+        return distance.sqrt() * (squares + 0.05) * doubt**0.3 if self.views else distance
 
 
 def _merged(known: Moments, rows: Tensor, strata: Tensor) -> Moments:

@@ -16,9 +16,9 @@ from ..data.panel import Panel
 # Values saturate this share of the training range beyond either end of it.
 MARGIN = 0.25
 # A channel is off scale if it is this many times weaker or stronger than every training case.
-WEAKER, STRONGER = 20, 10
-# A rest lasts this share of the usual length, and so many steps if it is flat or only faint.
-REST, FLAT_STEPS, FAINT_STEPS = 1 / 16, 3, 8
+WEAKER, STRONGER = 20, 6
+# A rest lasts this share of the usual length, and so many steps if it is flat, or only faint.
+REST, FLAT_STEPS, FAINT_STEPS = 1 / 8, 3, 8
 
 
 class Screened(NamedTuple):
@@ -43,10 +43,9 @@ class Screen(nn.Module):
     span: Tensor
     """(2, channels, 1): the lowest and the highest value."""
     scale: Tensor
-    """Likewise: a smaller range over `length` steps, or a larger usual value, is off scale."""
+    """Likewise: a lower peak in `length` steps, or values further from `center`, are off scale."""
     flat_levels: Tensor
-    faint_levels: Tensor
-    """Likewise: the span of the rests that were exactly flat, and of those that were faint."""
+    """Likewise: the span of the levels at which it rested exactly flat."""
     center: Tensor
     length: Tensor
     length_span: Tensor
@@ -58,7 +57,7 @@ class Screen(nn.Module):
         super().__init__()
         self.any_units = any_units
         empty = torch.tensor([math.inf, -math.inf], dtype=torch.float64)[:, None, None]
-        for name in ("span", "scale", "flat_levels", "faint_levels"):
+        for name in ("span", "scale", "flat_levels"):
             self.register_buffer(name, empty.repeat(1, n_channels, 1))
         self.register_buffer("center", empty.new_zeros(n_channels, 1))
         self.register_buffer("length", torch.zeros((), dtype=torch.int64))
@@ -68,12 +67,14 @@ class Screen(nn.Module):
     def fit(self, panel: Panel) -> None:
         """Widen the limits to hold these cases."""
         usual, cases, flat, faint = int(np.median(panel.lengths)), [], [], []
+        zero_run = min(max(FLAT_STEPS, usual // 32), FAINT_STEPS)
         for indices in panel.chunks():
             x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
             held = _held(x, lengths)
             zeros = (~held | (x == 0)).all(1) & held.any(1)
             ends = torch.stack([zeros[:, 0], zeros[torch.arange(len(x)), lengths - 1]])
-            self.zero_ends |= ends.any(1) | (zeros[:, 1:] & zeros[:, :-1]).any()
+            runs = F.pad(zeros, (0, zero_run)).unfold(1, zero_run, 1).all(2)
+            self.zero_ends |= ends.any(1) | runs.any()
             x = torch.where(held, x, math.nan)
             some = x[..., :: 1 + x.shape[2] // 200]
             quartiles = some.nanquantile(x.new_tensor([0.25, 0.75]), 2, keepdim=True)
@@ -85,16 +86,15 @@ class Screen(nn.Module):
             self.center = (sum(quartiles) / 2).nanmedian(0).values.nan_to_num()
         bulk = torch.stack([(q - self.center).abs() for q in quartiles]).nan_to_num().amax((0, 1))
         ranges = torch.where(high > low, high - low, math.nan)
-        weakest = ranges.nan_to_num(math.inf).amin(0) / WEAKER
+        peaks, rests = high.maximum(-low), torch.cat(faint, 2).abs().amax(0).double()
+        weakest = torch.where(peaks > 0, peaks, math.inf).amin(0) / WEAKER
+        rests = torch.where((rests <= weakest).all(0) & (rests > 0), rests, math.nan)
+        weakest = weakest.fmin(rests.nanquantile(0.25, 1, keepdim=True) / 2)
         strongest = (STRONGER * bulk).maximum(ranges.nanmedian(0).values.nan_to_num())
         _widen(self.span, torch.stack([low.amin(0), high.amax(0)]))
         _widen(self.scale, torch.stack([weakest, strongest]))
-        for levels, blocks, most in (
-            (self.flat_levels, flat, 0),
-            (self.faint_levels, faint, weakest),
-        ):
-            low, high = torch.cat(blocks, 2).double()
-            _widen(levels, _span(torch.cat([low, high], 1), (high - low <= most).repeat(1, 2)))
+        low, high = torch.cat(flat, 2).double()
+        _widen(self.flat_levels, _span(low, low == high))
         self.length = self.length.clamp(min=usual)
         _widen(self.length_span, torch.tensor([panel.lengths.min(), panel.lengths.max()]))
 
@@ -120,21 +120,16 @@ class Screen(nn.Module):
         held, watched = _held(x, lengths), self.span[1] > self.span[0]
         (low, high), count = _span(x, held), held.sum(2, keepdim=True)
 
-        def is_new(levels: Tensor, slack: Tensor | float = 0) -> Tensor:
-            return (high < (levels[0] - slack).to(x.dtype)) | (
-                low > (levels[1] + slack).to(x.dtype)
-            )
-
-        stuck = (high == low) & (count >= (2 * REST * self.length).clamp(min=2 * FLAT_STEPS))
-        faulty = stuck & is_new(self.flat_levels) & watched
+        rests = self.flat_levels.to(x.dtype)
+        stuck = (high == low) & (count >= (REST * self.length).clamp(min=2 * FLAT_STEPS))
+        faulty = stuck & ((low < rests[0]) | (low > rests[1])) & watched
         if not self.any_units:
-            # A short stretch of a slow signal moves little, so less is asked of it.
+            # A short stretch of a slow signal may stay near zero, so less is asked of it.
             least = self.scale[0] * (count / self.length).clamp(max=1) ** 2
-            faint = (high > low) & (high - low < least) & is_new(self.faint_levels, self.scale[0])
+            faint = (high > low) & (high.maximum(-low) < least)
             beyond = held & ((x - self.center.to(x.dtype)).abs() > self.scale[1].to(x.dtype))
             off_scale = (faint | (beyond.sum(2, keepdim=True) > 0.9 * count)) & watched
-            other_units = 2 * off_scale.sum(1, keepdim=True) > watched.sum()
-            faulty = faulty | (faint & watched) | other_units
+            faulty = faulty | (2 * off_scale.sum(1, keepdim=True) > watched.sum())
             # A case that lies to one side of the centre keeps its shape: the limits move with it.
             offset = self.center.clamp(low, high) - self.center
             x = x.clamp(*(self.limits[:, None] + offset).to(x.dtype))
@@ -167,7 +162,8 @@ class Screen(nn.Module):
             x[short, :, lengths[short] :] = x[short, :, lengths[short] - 1, None]
         low, high, (floor, ceiling) = x.min(2, keepdims=True), x.max(2, keepdims=True), self.limits
         (weakest, strongest), center = self.scale.numpy(), self.center.numpy()
-        odd = (high - low <= weakest) | (np.maximum(high - center, center - low) > strongest)
+        odd = (high == low) | (np.maximum(high, -low) < weakest)
+        odd |= np.maximum(high - center, center - low) > strongest
         odd &= (self.span[1] > self.span[0]).numpy()
         filled = [x[..., end].any(1).all() for end in (0, -1)]
         outside = (low < floor.numpy()) | (high > ceiling.numpy())

@@ -6,6 +6,7 @@ Each function draws on `ax`, or on a new figure, and returns the axes. A `case` 
 
 from .attention import channel_attention, channel_pairs, level_attention, step_attention
 from .embeddings import feature_map, step_clusters
+from .evidence import part_weights, reliability
 from .signals import attribution, segments
 from .summaries import gate_weights, novelty, training_curves
 
@@ -17,6 +18,8 @@ __all__ = [
     "gate_weights",
     "level_attention",
     "novelty",
+    "part_weights",
+    "reliability",
     "segments",
     "step_attention",
     "step_clusters",

@@ -8,6 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ..estimators.cases import CaseEstimator
+from ..series_encoder import SeriesEncoder
 from .drawing import axes, class_codes, ours, plain
 
 
@@ -74,15 +76,15 @@ def novelty(clf: Any, sets: Mapping[Any, Any], *, ax: Axes | None = None) -> Axe
 
     Parameters
     ----------
-    clf : classifier or regressor
+    clf : classifier, regressor or SeriesEncoder
         A fitted estimator of this package.
     sets : dict
         From a name to series in any form that `fit` takes.
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    if not hasattr(ours(clf), "novelty"):
-        raise ValueError("Only the classifiers and the regressors have novelty.")
+    if not isinstance(clf, SeriesEncoder) and not isinstance(ours(clf), CaseEstimator):
+        raise ValueError("A segmenter has a novelty for each step. Draw it with plot.segments.")
     (panel,) = axes(ax, (8, 1.6 + 0.5 * len(sets)))
     rng, names = np.random.default_rng(0), []
     for row, (name, X) in enumerate(sets.items()):

@@ -136,9 +136,8 @@ def _screen_from_2(arrays: Arrays, longest: int) -> None:
     repeated, anywhere = old["repeats"] > 0.43, np.array([-np.inf, np.inf])[:, None, None]
     screen = {
         "span": center + np.sign(anywhere) * reach / (1 + 2 * MARGIN),
-        "scale": np.stack([old["faintest"] / 3, reach]),
+        "scale": np.stack([old["faintest"] / 4, reach]),
         "flat_levels": np.where(repeated, anywhere, -anywhere),
-        "faint_levels": np.full((2, *center.shape), -anywhere),
         "center": center,
         "length": old["length"],
         "length_span": np.array([1, longest]),

@@ -69,7 +69,7 @@ class Classification(Task):
 
     @property
     def ridge_gain(self) -> float:
-        return 6 * math.log(self.n_outputs + 1)
+        return 5 * math.log(self.n_outputs + 1)
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         return self.classes[values.argmax(1)]

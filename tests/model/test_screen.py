@@ -125,8 +125,8 @@ def test_onnx_gives_the_same_answers_and_says_which_were_usable(tmp_path):
     assert np.flatnonzero(~usable).tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("value", [0.3, 0, X_test[:, 1] / 500], ids=["stuck", "zero", "faint"])
-def test_a_dead_channel_is_missing_with_a_warning(fitted, value):
+@pytest.mark.parametrize("value", [0.3, 0])
+def test_a_stuck_channel_is_missing_with_a_warning(fitted, value):
     expected = fitted.predict_proba(with_value(X_test, np.s_[:, 1], np.nan))
     with pytest.warns(UnusableInputWarning, match="have a channel that is stuck"):
         assert_close(fitted.predict_proba(with_value(X_test, np.s_[:, 1], value)), expected)

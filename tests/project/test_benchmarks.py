@@ -60,9 +60,10 @@ def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
     places = ("--tiny", "--data", tmp_path, "--results", tmp_path)
     benchmark("tasks", *places)
     benchmark("segmenting", *places, "--datasets", "Myo")
+    benchmark("novelty", *places, "--datasets", "Epilepsy")
     benchmark("faults", *places, "--datasets", "Epilepsy")
     assert set(store.read(tmp_path / "tasks.jsonl").model) == {*tasks.OURS, *tasks.PEERS}
-    names = (*tables.TASK_TABLES, "faults", "segmenting-conditions", "segmenting-live")
+    names = (*tables.TASK_TABLES, "faults", "novelty", "segmenting-conditions", "segmenting-live")
     slots = [f"<!-- table: {name} -->\n<!-- end -->" for name in names]
     (tmp_path / "page.md").write_text("\n".join(slots))
     benchmark("report", "--results", tmp_path, "--docs", tmp_path)
