@@ -10,8 +10,10 @@ from ..data.labelled import Labelled
 from ..model.model import Blend
 from .stacker import Evidence, stack
 
-# The weights before any evidence. They sum to over 1, since two models that agree are surer.
-RIDGES, NETWORKS = 0.72, 0.38
+# The weights before any evidence.
+RIDGES, NETWORKS = 0.62, 0.38
+# Logits may sum to more, since two classifiers that agree are surer than either.
+AGREEMENT = 1.16
 # How firmly the stacker holds to them. One network alone has only its temperature to fit.
 PULL, PULL_ALONE = 20.0, 4.0
 
@@ -34,22 +36,28 @@ def prior_blend(ridge_loss: float | None, has_networks: bool, sharpness: float =
     if ridge_loss is None or not has_networks:
         return Blend(sharpness * has_networks, float(ridge_loss is not None))
     skill = min(max(1 - ridge_loss, 0) / 0.1, 1)
-    return Blend(sharpness * (1 - skill * (1 - NETWORKS)), RIDGES)
+    return Blend(
+        sharpness * (1 - skill * (1 - NETWORKS)), min(sharpness, AGREEMENT) * skill * RIDGES
+    )
 
 
 def fit_blend(
     evidence: Evidence, prior: Blend, networks: Tensor | None, ridges: Tensor | None, proven: bool
 ) -> Blend:
     """Stack the outputs. Networks that are not yet `proven` lose weight if chance beats them."""
-    total = prior.networks + prior.ridges
+    total, skill = prior.networks + prior.ridges, min(prior.ridges / RIDGES, 1)
     if networks is not None and not proven:
-        trust = max(evidence.credibility(evidence.best_gain(networks)[0] * networks, -1), 0.05)
+        # Where the ridges found a signal, a network is more likely to have found one too.
+        luck = (1.5 if ridges is not None else 0) - 2.5 * skill
+        trust = max(evidence.credibility(evidence.best_gain(networks)[0] * networks, luck), 0.05)
         prior = Blend(trust * prior.networks, 1 - trust * (1 - prior.ridges))
     parts = {"networks": networks, "ridges": ridges}
     outputs = {name: values for name, values in parts.items() if values is not None}
     start = np.array([getattr(prior, name) for name in outputs]).clip(min=0.01)
-    pull = PULL if len(outputs) > 1 else PULL_ALONE
+    pull = PULL_ALONE + (PULL - PULL_ALONE) * skill * (len(outputs) > 1)
     weights = stack(evidence, torch.stack(list(outputs.values())), start, total, pull)
+    if not evidence.task.has_logits and len(outputs) > 1:
+        weights /= max(weights.sum(), 1)
     return Blend(**dict.fromkeys(parts, 0.0) | dict(zip(outputs, weights.tolist(), strict=True)))
 
 

@@ -36,7 +36,7 @@ class Splitter:
         repetition = lengths.sum() / max(
             lengths.max(), (lengths - shared.max(1).toarray().ravel()).sum()
         )
-        repetition = float(repetition)
+        repetition = float(repetition) * len(data) / len(distinct)
         if data.groups is not None and np.ptp(data.groups):
             return cls(data.strata, data.groups, np.ones(len(data), bool), repetition)
         units, separate = _cut_recordings(shared + shared.T, distinct.strata)

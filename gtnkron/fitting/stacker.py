@@ -38,7 +38,7 @@ class Evidence:
 
     def smoothed(self) -> Self:
         """Smooth the targets, so that a perfect held-out score gives a finite gain."""
-        share = self.task.needs_smoothing * SMOOTHING / (self.n_cases + 2)
+        share = self.task.has_logits * SMOOTHING / (self.n_cases + 2)
         return replace(self, ideal=self.ideal.lerp(self.task.link(self.base[None])[0], share))
 
     def losses(self, outputs: Tensor) -> Tensor:

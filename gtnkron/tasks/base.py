@@ -25,8 +25,8 @@ class Task(ABC):
     kind: ClassVar[str]
     head: ClassVar[type[Head]] = CaseHead
     per_case: ClassVar[bool] = True
-    needs_smoothing: ClassVar[bool] = True
-    """Whether the ideal values are reached only by infinite outputs."""
+    has_logits: ClassVar[bool] = True
+    """Whether the outputs are logits, whose size is confidence, or are the values themselves."""
     n_updates: ClassVar[int] = 400
     """The gradient steps of a default fit on a small set."""
     augmentations: ClassVar[tuple[str, ...]] = ()

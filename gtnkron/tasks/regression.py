@@ -19,7 +19,7 @@ class Regression(ColumnsTask):
 
     kind = "regression"
     output_name = "predictions"
-    needs_smoothing = False
+    has_logits = False
     metric_name = "valid_r2"
 
     is_flat: bool

@@ -99,7 +99,7 @@ def test_the_held_out_score_and_the_sets_hold_on_new_cases():
 
 @pytest.mark.parametrize("pretrained", ["auto", False])
 def test_intervals_cover_and_widen_where_the_model_errs(pretrained):
-    (X, y, _), (X_new, y_new, rough) = heights(400, 0), heights(1000, 1)
+    (X, y, _), (X_new, y_new, rough) = heights(600, 0), heights(1000, 1)
     model = whole(GTNRegressor, pretrained=pretrained, augment=False).fit(X, y)
     (low, high), held = model.predict_interval(X_new).T, ~np.isnan(model.cv_predictions_)
     assert np.mean((low <= y_new) & (y_new <= high)) == pytest.approx(0.9, abs=0.06)
