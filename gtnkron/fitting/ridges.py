@@ -22,7 +22,7 @@ N_LANDMARKS, LANDMARK_SIZE = 512, 2048
 # The penalty, if no case can be held out to choose it.
 PENALTY = 0.03
 # The nats that the best blend of so many parts gains over chance, if none has any skill.
-LUCK = 2.5
+LUCK = 4.0
 # How firmly the stacker holds to the prior weights.
 PULL = 5.0
 # A part with a smaller share of the weights is dropped.

@@ -36,7 +36,7 @@ def test_random_labels_get_no_confidence(kind, pretrained):
     if kind == "overlapping windows":
         X, y = sliding_window_view(X.ravel(), 32)[:1600:4], rng.permutation(y[:20]).repeat(20)
     if kind == "copies":
-        X, y = X[:40].repeat(3, 0), y[:40].repeat(3)
+        X, y = X[:90].repeat(2, 0), y[:90].repeat(2)
     clf = whole(pretrained=pretrained, max_epochs=20).fit(X, y)
     chance = 1 / len(clf.classes_)
     assert clf.predict_proba(rng.normal(size=(200, 32))).max(1).mean() < chance + 0.1
