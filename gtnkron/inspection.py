@@ -108,8 +108,12 @@ def attention(backbone: Backbone, x: Tensor) -> Maps:
     return {kind: [level.cpu().numpy() for level in levels] for kind, levels in maps.items()}
 
 
-def attribution(model: Model, case: Screened, position: int | None, at_once: int) -> np.ndarray:
+def attribution(
+    model: Model, case: Screened, position: int | None, at_once: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return (channels, time): each step's share of the evidence for an output, over a flat case's.
+
+    Also return each static column's share, over an unknown entry's.
 
     Gradients would say little here, because z-scores and log spectra do not change as a series is
     scaled. Hiding one stretch at a time would miss evidence that repeats.
@@ -122,14 +126,21 @@ def attribution(model: Model, case: Screened, position: int | None, at_once: int
     n_stretches, flat = min(N_STRETCHES, length), x.median(2, keepdim=True).values
     stretch = torch.arange(length, device=x.device) * n_stretches // length
 
+    encoder, n_series = model.scaler.static, n_channels * n_stretches
+    n_players = n_series + (len(encoder.columns) if encoder else 0)
+
     def evidence(shown: Tensor) -> Tensor:
-        cases = torch.where((shown > 0)[..., stretch], x, flat)
-        return model.task.evidence(model.outputs(case._replace(x=cases)), output)
+        stretches = shown[:, :n_series].unflatten(1, (n_channels, n_stretches))
+        cases = case._replace(x=torch.where((stretches > 0)[..., stretch], x, flat))
+        if encoder:
+            cases = cases._replace(static=case.static * shown[:, n_series + encoder.owners])
+        return model.task.evidence(model.outputs(cases), output)
 
     with seeded(np.random.default_rng(0), x.device):
         values = ShapleyValueSampling(evidence).attribute(
-            x.new_ones(1, n_channels, n_stretches),
-            n_samples=min(max(MAX_PASSES // (n_channels * n_stretches), 2), 24),
+            x.new_ones(1, n_players),
+            n_samples=min(max(MAX_PASSES // n_players, 2), 24),
             perturbations_per_eval=at_once,
         )
-    return (values[0] / stretch.bincount())[:, stretch].cpu().numpy()
+    steps = (values[0, :n_series].view(n_channels, n_stretches) / stretch.bincount())[:, stretch]
+    return steps.cpu().numpy(), values[0, n_series:].cpu().numpy()

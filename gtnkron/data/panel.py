@@ -67,6 +67,8 @@ class Panel:
     """For a list of frames, the step of each row; None where the rows are the steps."""
     ids: Any = None
     """A pandas index with an id for each of `cases`, if X had any."""
+    static: Any = None
+    """A DataFrame of the static columns with a row for each of `cases`, if X had any."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -17,3 +17,5 @@ class Schema:
     """The unit and the period of the steps, if an index gave them."""
     missing_values: tuple[float, ...] = ()
     """The numbers that are missing as NaN is."""
+    static: tuple[str, ...] = ()
+    """The names of the static columns."""

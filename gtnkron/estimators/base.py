@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -58,6 +58,8 @@ class NeuralEstimator(SeriesEstimator):
     random_state: int | np.random.RandomState | None = None
     verbose: int = 0
 
+    _takes_static: ClassVar[bool] = False
+
     def fit(
         self,
         X: Any,
@@ -75,6 +77,7 @@ class NeuralEstimator(SeriesEstimator):
         X : array, list or DataFrame
             (cases, channels, time); (cases, time) for one channel; a list of (channels, time)
             arrays or of DataFrames with a column a channel; or an sktime panel. NaN is missing.
+            A DataFrame with series in its cells may also have static columns, such as an age.
         y : array-like
             Each case's target, as the class describes.
         sample_weight : array-like of shape (cases,), optional
@@ -105,7 +108,7 @@ class NeuralEstimator(SeriesEstimator):
                     {"n_estimators": size} if size else {}
                 )
             else:
-                schema, panel = read_first(X, self.missing_values)
+                schema, panel = read_first(X, self.missing_values, self._takes_static)
             y = self._check_targets(panel, y)
             task = previous.model.task if previous else self._find_task(panel, y, sample_weight)
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
@@ -123,7 +126,9 @@ class NeuralEstimator(SeriesEstimator):
         The graph maps ``series`` of shape (batch, channels, max_length), padded on the right with
         anything, and int64 ``lengths`` of shape (batch,), to ``probabilities`` or, for a
         regressor, ``predictions``. A second output, ``usable``, marks the cases that had a usable
-        channel.
+        channel. A model with static columns also takes float64 ``static`` of shape (batch,
+        columns): a number, a category's position in the metadata's ``static_categories``, -1 for
+        another category, or NaN.
 
         Parameters
         ----------

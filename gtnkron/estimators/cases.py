@@ -12,7 +12,7 @@ from .. import inspection
 from ..data.panel import Panel
 from ..exceptions import warn_unusable
 from ..fitting.record import Record
-from ..inputs.outputs import shaped_like
+from ..inputs.outputs import shaped_like, shaped_with_static
 from ..model.novelty import Novelty
 from ..model.scaling import Mapped
 from ..model.screen import Screened
@@ -26,6 +26,8 @@ from .base import NeuralEstimator
 class CaseEstimator(NeuralEstimator):
     pooling: str = "meanmax"
     pretrained: bool | Literal["auto"] = "auto"
+
+    _takes_static = True
 
     if TYPE_CHECKING:  # From the architecture's mixin.
         _paper: ClassVar[dict[str, Any]]
@@ -140,7 +142,8 @@ class CaseEstimator(NeuralEstimator):
 
         These are Shapley values of 24 stretches of each channel, sampled by Captum. They add up to
         the class's log odds, or the regressor's prediction, less that of the case with each
-        channel flat at its median. The whole model is explained. Needs the extra ``explain``.
+        channel flat at its median. A static column gets its share too, against an unknown entry.
+        The whole model is explained. Needs the extra ``explain``.
 
         Parameters
         ----------
@@ -154,14 +157,19 @@ class CaseEstimator(NeuralEstimator):
         panel, model = self._read(X), self._placed_model()
         position, room = self._task.locate(target), model.batch_steps(panel)
 
-        def shares(case: Screened, start: int) -> np.ndarray:
-            values = inspection.attribution(model, case, position, max(1, room // case.x.shape[2]))
-            return np.pad(values, ((0, 0), (start, 0)))
+        def shares(case: Screened, start: int) -> tuple[np.ndarray, np.ndarray]:
+            at_once = max(1, room // case.x.shape[2])
+            steps, static = inspection.attribution(model, case, position, at_once)
+            return np.pad(steps, ((0, 0), (start, 0))), static
 
-        return shaped_like(X, self._each(panel, shares), self._record.schema)
+        steps, static = zip(*self._each(panel, shares), strict=True)
+        if (schema := self._record.schema).static:
+            return shaped_with_static(X, list(steps), np.stack(static), schema)
+        return shaped_like(X, list(steps), schema)
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)
+        self.static_names_ = record.schema.static
         self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
 
     def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
@@ -197,7 +205,9 @@ class CaseEstimator(NeuralEstimator):
                 case = model.scaler.load(panel, index)
                 x = case.x if case.lengths is None else case.x[..., : int(case.lengths)]
                 start = 0 if case.starts is None else int(case.starts)
-                results.append(function(Screened(x, None, lost=case.lost), start))
+                results.append(
+                    function(Screened(x, None, lost=case.lost, static=case.static), start)
+                )
         return results
 
     def _backbones(self) -> list[Any]:

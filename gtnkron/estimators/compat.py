@@ -12,8 +12,8 @@ from sklearn.model_selection import KFold
 from sklearn.utils import _safe_indexing
 from sktime.transformations.base import BaseTransformer
 
-from ..inputs.arrays import as_panel
 from ..inputs.labels import check_order
+from ..inputs.schema import read_first
 
 
 class NotFittedError(sklearn.exceptions.NotFittedError, sktime.exceptions.NotFittedError):
@@ -111,7 +111,7 @@ class SktimeMixin:
         if cv is None:
             return getattr((self if change_state else clone(self)).fit(X, y), method)(X)
         check_order(X, y=y)
-        panel = as_panel(X, missing_values=self.missing_values)
+        panel = read_first(X, self.missing_values, static=True)[1]
         if isinstance(cv, int):
             cv = KFold(cv, shuffle=True, random_state=self.random_state)
         folds = list(cv.split(panel.rows, y))

@@ -140,7 +140,9 @@ nets_ : list of skorch nets
 
 CV_PREDICTIONS = """\
 cv_predictions_ : ndarray
-    Each training case's probabilities or predictions from when it was held out, or else NaN."""
+    Each training case's probabilities or predictions from when it was held out, or else NaN.
+static_names_ : tuple of str
+    The names of the static columns of X."""
 
 NOVELTY = """\
 novelty_threshold_ : float

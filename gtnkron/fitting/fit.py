@@ -21,7 +21,7 @@ from ..data.panel import Panel
 from ..data.schema import Schema
 from ..exceptions import warn_unusable
 from ..model.conformal import CONFORMAL, Conformal
-from ..model.features import FeatureSet
+from ..model.features import Features, FeatureSet, Static
 from ..model.model import Blend, Model
 from ..model.novelty import Novelty
 from ..model.ridges import Table
@@ -40,6 +40,7 @@ from .record import CrossValidation, Record, skeleton
 from .ridges import FittedRidges, fit_ridges, update_ridges
 from .splitter import Splitter
 from .stacker import Evidence
+from .static import choose_columns
 
 # In a warm start at a lower learning rate than this, the ridges too move only part of the way.
 FULL_PACE = 3e-3
@@ -164,6 +165,8 @@ def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator
     else:
         n_cases = min(len(panel), defaults.n_ridge_cases(job.params, 1))
         features = FeatureSet.for_data(defaults.view_names(job.params, panel), panel, n_cases)
+        if features and (static := blank.scaler.static) and static.width:
+            features["static"] = Features(Static(panel.n_channels, static.width), panel.n_channels)
     if not features:
         if job.params["max_epochs"] == 0:
             raise ValueError(
@@ -201,6 +204,11 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
         defaults.network_effort(loss, len(viewed.sample) / len(data), job.backbone.embedding),
         "texture" in viewed.features or ("auto" if viewed.features else False),
     )
+    if job.previous and job.previous.model.members:
+        config = replace(config, static_inputs=job.previous.training.static_inputs)
+    elif config.max_epochs:
+        columns = choose_columns(blank, data, split.splitter, viewed.sample, viewed.table)
+        config = replace(config, static_inputs=columns)
     if not config.max_epochs:
         return config
     for part in filter(None, (data, split.valid)):

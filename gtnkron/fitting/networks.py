@@ -14,6 +14,7 @@ from torch import Tensor
 from ..data import memory
 from ..data.labelled import Labelled
 from ..data.schema import Schema
+from ..model.conditioned import arguments
 from ..model.model import Model
 from ..model.scaling import map_cases
 from ..model.screen import Screened
@@ -25,7 +26,7 @@ from ..training.devices import seeded
 from ..training.feeding import serve
 from ..training.harmless import harmless_strengths
 from ..training.run import Epochs, Holdout, Observers, train
-from .record import architecture_name, new_network
+from .record import architecture_name, conditioned, new_network
 
 # The share of its epochs for which a network leaves the held-out cases out.
 HOLDING = 0.75
@@ -92,7 +93,7 @@ def train_networks(
 @torch.no_grad()
 def network_outputs(blank: Model, network: Network, data: Labelled) -> Tensor:
     def outputs(batch: Screened) -> Tensor:
-        values = network(batch.x, batch.lengths) - blank.task.unlink(blank.prior)
+        values = network(*arguments(network, batch)) - blank.task.unlink(blank.prior)
         # Outputs for each step are padded as their targets are.
         return (
             F.pad(values, (0, data.targets.shape[2] - values.shape[2]))
@@ -107,7 +108,7 @@ def network_outputs(blank: Model, network: Network, data: Labelled) -> Tensor:
 def _start(
     blank: Model, backbone: BackboneConfig, config: TrainingConfig, data: Labelled
 ) -> Network:
-    network = new_network(backbone, blank.task).to(blank.device)
+    network = conditioned(new_network(backbone, blank.task), blank.scaler, config).to(blank.device)
     batches = serve(data, config.batch_size, blank.scaler, network.backbone, True, once=True)
     network.adapt(batch[:2] for batch in batches.sample())
     network.head.start_at(blank.task.unlink(blank.prior).flatten())

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from ..data.schema import Schema
+from ..model.conditioned import Conditioned
 from ..model.model import Model
+from ..model.scaling import Scaler
 from ..nn import GTN, KronTime
 from ..nn.backbone import BackboneConfig
 from ..nn.gtn import GTNConfig
@@ -28,6 +30,13 @@ ARCHITECTURES: dict[str, tuple[type[BackboneConfig], Any]] = {
 
 def architecture_name(config: BackboneConfig) -> str:
     return next(name for name, (kind, _) in ARCHITECTURES.items() if type(config) is kind)
+
+
+def conditioned(network: Network, scaler: Scaler, config: TrainingConfig) -> Network:
+    """Give a new network the inputs for its static columns, if it has any."""
+    if scaler.static is None or not config.static_inputs:
+        return network
+    return Conditioned(network, scaler.static.owners.tolist(), config.static_inputs)
 
 
 def new_network(config: BackboneConfig, task: Task) -> Network:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.panel import Clock
+from .cells import one_channel_each
 from .foreign import TIME_NAME
 from .numbers import as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
@@ -31,11 +32,12 @@ def on_grid(rows: list[Any], times: list[Times | None], names: Names, clock: Clo
 
 def is_nested(X: pd.DataFrame) -> bool:
     return X.size > 0 and any(
-        isinstance(cell, pd.Series | np.ndarray | list) for cell in X.iloc[0, :99]
+        isinstance(cell, pd.Series | pd.DataFrame | np.ndarray | list) for cell in X.iloc[0, :99]
     )
 
 
 def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
+    X = one_channel_each(X)
     names = choose_names(X.columns, order)
     places = positions(X.columns, names, "X")
     cells = X.to_numpy() if places is None else X.to_numpy()[:, places]

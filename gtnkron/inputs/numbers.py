@@ -6,6 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean", "empty")
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    kind = pd.api.types.infer_dtype(column.dropna())
+    return kind in NUMBER_KINDS or bool(column.isna().all())
+
 
 def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
     values = frame.values
@@ -13,7 +20,7 @@ def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
         return values
     for name, column in frame.items():
         kind = pd.api.types.infer_dtype(column.dropna())
-        if kind not in ("floating", "integer", "mixed-integer-float", "boolean", "empty"):
+        if kind not in NUMBER_KINDS:
             raise ValueError(
                 f"{owner} has a column {name!r} of {kind} values, but channels hold real numbers. "
                 "Drop it, move it to the index, or convert it with pd.to_numeric."

@@ -9,9 +9,31 @@ import pandas as pd
 
 from ..data.schema import Schema
 from .arrays import is_table
+from .cells import channel_columns, objects, one_channel_each
 from .foreign import convert, convert_case, is_xarray
 from .frames import is_nested
 from .schema import conform
+from .static import split_static
+
+
+def shaped_with_static(X: Any, cases: list[np.ndarray], static: np.ndarray, schema: Schema) -> Any:
+    """Also lay out (cases, columns) values. Where a case has many rows, they share its value."""
+    X = convert(X)
+    series = shaped_like(split_static(X, schema.static)[0], cases, schema)
+
+    def joined(out: pd.DataFrame, values: np.ndarray, like: pd.DataFrame) -> pd.DataFrame:
+        labels = {str(column): column for column in like}
+        for name, own in zip(schema.static, values.T, strict=True):
+            out[labels[name]] = own
+        return out[like.columns]
+
+    if not isinstance(X, pd.DataFrame):
+        triples = zip(series, static, map(convert_case, X), strict=True)
+        return [joined(out, own / len(out), like) for out, own, like in triples]
+    if isinstance(X.index, pd.MultiIndex):
+        owners = pd.factorize(X.index.codes[0])[0]
+        static = (static / np.bincount(owners)[:, None])[owners]
+    return joined(series, static, X)
 
 
 def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
@@ -43,6 +65,8 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
     if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
         return _frame(traced(X.shape, lambda a: _frame(a, X), cases), X)
     if isinstance(X, pd.DataFrame) and is_nested(X):
+        if channel_columns(X):
+            return _regrouped(shaped_like(one_channel_each(X), cases, schema), X)
         names = schema.channel_names
         order = [names.index(str(column)) for column in X] if names else slice(None)
         rows = zip(X.to_numpy(), cases, strict=True)
@@ -53,6 +77,21 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
         out = np.stack([_padded(case, shape[-1]) for case in cases]).reshape(shape)
         return _frame(out, X) if isinstance(X, pd.DataFrame) else out
     return [like_item(convert_case(item), case) for item, case in zip(X, cases, strict=True)]
+
+
+def _regrouped(channels: pd.DataFrame, X: pd.DataFrame) -> pd.DataFrame:
+    """Put the channels that shared a cell of X back into one."""
+    out = channels.reindex(columns=X.columns)
+    for column, keys in channel_columns(X).items():
+        rows = channels[list(keys)].to_numpy()
+        cells = [
+            pd.concat(list(row), axis=1, keys=list(keys.values()))[cell.columns]
+            if isinstance(cell, pd.DataFrame)
+            else np.stack(list(row))
+            for row, cell in zip(rows, X[column], strict=True)
+        ]
+        out[column] = objects(cells)
+    return out
 
 
 def _like_cell(cell: Any, channel: np.ndarray, schema: Schema) -> pd.Series:

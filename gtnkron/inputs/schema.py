@@ -1,6 +1,7 @@
 """Read X as the training data was read, and say how it differs from that."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,29 @@ import pandas as pd
 
 from ..data.panel import Clock, Panel
 from ..data.schema import Schema
-from .arrays import as_panel, is_table
+from .arrays import as_panel, case_ids, is_table
 from .foreign import convert
 from .numbers import as_missing
+from .static import blanked, split_static
 
 
-def read_first(X: Any, missing_values: Any = ()) -> tuple[Schema, Panel]:
-    """Return what later input must match, and X as a panel."""
-    X = convert(X)
-    panel = as_panel(X, missing_values=missing_values)
+def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[Schema, Panel]:
+    """Return what later input must match, and X as a panel. It may have `static` columns."""
+    whole = convert(X)
+    X, columns = split_static(whole, None if static else ())
+    panel = _with_static(as_panel(X, missing_values=missing_values), whole, columns, missing_values)
     if panel.channel_names is None:
         _check_layout(panel)
     names, clock = panel.channel_names, panel.clock and tuple(panel.clock)
     described = (_shape(X, panel), _width(X, panel), _columns(X), clock, as_missing(missing_values))
-    return Schema(panel.n_channels, names, *described), panel  # type: ignore[arg-type]
+    static_names = () if panel.static is None else tuple(panel.static)
+    return Schema(panel.n_channels, names, *described, static_names), panel  # type: ignore[arg-type]
+
+
+def _with_static(panel: Panel, X: Any, static: pd.DataFrame | None, missing_values: Any) -> Panel:
+    if static is None:
+        return panel
+    return replace(panel, static=blanked(static, as_missing(missing_values)), ids=case_ids(X))
 
 
 def conform(schema: Schema, X: Any) -> Panel:
@@ -31,7 +41,13 @@ def conform(schema: Schema, X: Any) -> Panel:
 
 def read_like(schema: Schema, X: Any, owner: str) -> Panel:
     """Return X as a panel, if it has the channels that the model `owner` was fitted on."""
-    X = convert(X)
+    whole = convert(X)
+    X, static = split_static(whole, schema.static)
+    if schema.static and static is None and not isinstance(X, Panel):
+        raise ValueError(
+            f"{owner} was fitted with the static columns {list(schema.static)}, and X has none. "
+            "Pass a DataFrame with the series and those columns, with NaN for what is not known."
+        )
     if schema.columns and _columns(X) not in (None, schema.columns):
         raise ValueError(
             f"The feature names of X differ from those that {owner} was fitted on, or are in "
@@ -42,7 +58,7 @@ def read_like(schema: Schema, X: Any, owner: str) -> Panel:
             f"X has the columns of one case, {list(schema.channel_names)}, with a row for each "
             "step. To predict one case, pass [X]."
         )
-    panel = conform(schema, X)
+    panel = _with_static(conform(schema, X), whole, static, schema.missing_values)
     if panel.n_channels != schema.n_channels:
         raise ValueError(
             f"X has shape {_shape(X, panel)}, which means {panel.n_channels} channel(s), but "

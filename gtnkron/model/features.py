@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -60,6 +60,8 @@ class Features(nn.Module):
         return self.transform(self.raw(batch))
 
     def raw(self, batch: Screened) -> Tensor:
+        if isinstance(self.view, Static):
+            return cast(Tensor, batch.static)
         values = self.view(self._streams(batch), batch.lengths)
         if batch.lost is not None and self.blend is None:
             lost = batch.lost & self.imputed
@@ -74,6 +76,14 @@ class Features(nn.Module):
     def _streams(self, batch: Screened) -> Tensor:
         x = zero_steps(batch.x, batch.lengths)
         return x if self.blend is None else self.blend @ x
+
+
+class Static(View):
+    """The encoded static columns, which come with the batch."""
+
+    def __init__(self, n_streams: int, width: int) -> None:
+        super().__init__(n_streams, width=width)
+        self.width = width
 
 
 class FeatureSet(nn.ModuleDict):
@@ -91,7 +101,8 @@ class FeatureSet(nn.ModuleDict):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], n_channels: int) -> Self:
-        return cls({name: Features(VIEWS[name](**s), n_channels) for name, s in settings.items()})
+        kinds = VIEWS | {"static": Static}
+        return cls({name: Features(kinds[name](**s), n_channels) for name, s in settings.items()})
 
     @property
     def parts(self) -> dict[str, Any]:

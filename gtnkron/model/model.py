@@ -11,6 +11,7 @@ from ..data import memory
 from ..data.panel import Panel
 from ..nn.network import Network
 from ..tasks import Task
+from .conditioned import arguments
 from .conformal import Conformal
 from .features import FeatureSet
 from .novelty import Novelty
@@ -67,9 +68,13 @@ class Model(nn.Module):
         weights |= {name: self.blend.ridges * share for name, share in shares.items()}
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
-    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the values for raw series, and whether each case was usable."""
+    def forward(
+        self, x: Tensor, lengths: Tensor, codes: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the values for raw series and static `codes`, and whether each case was usable."""
         batch = self.scaler(x, lengths)
+        if self.scaler.static:
+            batch = batch._replace(static=self.scaler.static(codes))
         return self.task.restore(self.answer(batch)), batch.seen.any(1)
 
     def answer(self, batch: Screened) -> Tensor:
@@ -84,7 +89,7 @@ class Model(nn.Module):
         base = outputs = self.task.unlink(self.prior)
         for network in self.members if self.blend.networks else ():
             weight = self.blend.networks / len(self.members)
-            outputs = outputs + weight * (network(batch.x, batch.lengths) - base)
+            outputs = outputs + weight * (network(*arguments(network, batch)) - base)
         if self.ridges and self.blend.ridges:
             table = self.features(batch, self.ridges.views)
             outputs = outputs + self.blend.ridges * self.ridges(table)

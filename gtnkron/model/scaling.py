@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..data.panel import Panel
 from ..nn.series import standardize
 from .screen import Screen, Screened
+from .static import StaticEncoder
 
 # Scaled values are clipped here, so that their squares and sums stay finite in float32.
 LIMIT = 1e9
@@ -25,8 +26,11 @@ class Scaler(nn.Module):
     center: Tensor
     spread: Tensor
 
-    def __init__(self, n_channels: int, per_case: bool = False) -> None:
+    def __init__(
+        self, n_channels: int, per_case: bool = False, static: StaticEncoder | None = None
+    ) -> None:
         super().__init__()
+        self.static = static
         self.per_case, self.device = per_case, torch.device("cpu")
         self.screen = Screen(n_channels, any_units=per_case)
         self.register_buffer("center", torch.zeros(n_channels, 1, dtype=torch.float64))
@@ -35,7 +39,8 @@ class Scaler(nn.Module):
     @classmethod
     def from_data(cls, panel: Panel, scale: bool | str) -> Self:
         """Fit the screen and, as far as the parameter `scale` asks, the scales."""
-        scaler = cls(panel.n_channels, per_case=scale == "case")
+        static = None if panel.static is None else StaticEncoder.from_data(panel)
+        scaler = cls(panel.n_channels, scale == "case", static)
         scaler.screen.fit(panel)
         return scaler.fit(panel) if scale else scaler
 
@@ -76,6 +81,15 @@ class Scaler(nn.Module):
         self, panel: Panel, indices: np.ndarray, screened: bool = True, align: bool = True
     ) -> Screened:
         """Read and scale some cases. Unless they are `screened`, only NaN is missing."""
+        batch = self.load_series(panel, indices, screened, align)
+        return batch._replace(static=self.load_static(panel[indices])) if self.static else batch
+
+    def load_static(self, panel: Panel) -> Tensor | None:
+        return None if self.static is None else self.static.load(panel).to(self.device)
+
+    def load_series(
+        self, panel: Panel, indices: np.ndarray, screened: bool = True, align: bool = True
+    ) -> Screened:
         if screened:
             return self._scale(self.screen.load(panel, indices, align))
         x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
@@ -132,7 +146,8 @@ def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> 
     """Sort the cases by their values first, since kernels round a row by its place in the batch."""
     order = batch.x[:, 0, :8].sum(1).argsort()
     lengths, seen, lost = (t if t is None else t[order] for t in batch[1:4])
-    return function(Screened(batch.x[order], lengths, seen, lost))[order.argsort()]
+    static = None if batch.static is None else batch.static[order]
+    return function(Screened(batch.x[order], lengths, seen, lost, static=static))[order.argsort()]
 
 
 def _panel_moments(panel: Panel) -> tuple[np.ndarray, np.ndarray]:

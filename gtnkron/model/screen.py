@@ -35,6 +35,8 @@ class Screened(NamedTuple):
     """(batch,): the cases of which a channel was set aside."""
     starts: Tensor | None = None
     """(batch,): the steps of padding that were taken off the front."""
+    static: Tensor | None = None
+    """(batch, features): the encoded static columns, if the model has any."""
 
 
 class Screen(nn.Module):

@@ -19,6 +19,7 @@ from ..fitting.record import (
     CrossValidation,
     Record,
     architecture_name,
+    conditioned,
     epoch_numbers,
     new_network,
 )
@@ -28,6 +29,7 @@ from ..model.model import Blend, Model
 from ..model.novelty import Novelty
 from ..model.ridges import Ridges
 from ..model.scaling import Scaler
+from ..model.static import StaticEncoder
 from ..tasks import TASKS
 from ..training.config import TrainingConfig
 
@@ -54,6 +56,7 @@ def flatten(record: Record) -> Plain:
         task={"kind": model.task.kind, **asdict(model.task)},
         backbone={"kind": architecture_name(record.backbone), **asdict(record.backbone)},
         training=asdict(record.training),
+        static=model.scaler.static and tuple(map(tuple, model.scaler.static.columns)),
         views=model.features.settings,
         ridges=model.ridges and model.ridges.settings,
         novelty=model.novelty and model.novelty.settings,
@@ -97,11 +100,13 @@ def restore(saved: Plain) -> Record:
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
         features = FeatureSet.from_settings(settings["views"], schema.n_channels)
         ridges, conformal = settings["ridges"], CONFORMAL.get(task.kind)
+        static = StaticEncoder(settings["static"]) if schema.static else None
+        scaler = Scaler(schema.n_channels, training.scale == "case", static)
         model = Model(
             task,
-            Scaler(schema.n_channels, training.scale == "case"),
+            scaler,
             torch.empty(task.prior_shape),
-            [new_network(backbone, task) for _ in range(n_members)],
+            [conditioned(new_network(backbone, task), scaler, training) for _ in range(n_members)],
             features,
             ridges and Ridges.from_settings(ridges, features.widths, task.n_outputs),
             blend,

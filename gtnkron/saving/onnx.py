@@ -28,12 +28,22 @@ class Blanking(nn.Module):
             torch.float64: sentinels(missing_values, np.dtype("float64")).tolist(),
         }
 
-    def forward(self, series: Tensor, lengths: Tensor) -> Any:
-        for value in self.sentinels[series.dtype]:
-            # As a tensor, since the exporter may round a Python number to float32.
-            series = series.masked_fill(series == series.new_tensor([value]), torch.nan)
+    def forward(self, series: Tensor, lengths: Tensor, static: Tensor | None = None) -> Any:
+        codes = () if static is None else (self._blank_numbers(static),)
         with _FloatDivision():
-            return self.model(series, lengths)
+            return self.model(self._blank(series), lengths, *codes)
+
+    def _blank(self, values: Tensor) -> Tensor:
+        for value in self.sentinels[values.dtype]:
+            # As a tensor, since the exporter may round a Python number to float32.
+            values = values.masked_fill(values == values.new_tensor([value]), torch.nan)
+        return values
+
+    def _blank_numbers(self, codes: Tensor) -> Tensor:
+        """A category's position may equal one of the missing values."""
+        columns = self.get_submodule("model.scaler.static").columns
+        is_category = torch.tensor([bool(column.categories) for column in columns])  # type: ignore[union-attr]
+        return torch.where(is_category, codes, self._blank(codes))
 
 
 class _FloatDivision(TorchFunctionMode):
@@ -58,14 +68,22 @@ def to_onnx(
     offset = (scaler.center / scaler.spread).abs().max()
     dtype = torch.float64 if offset > MAX_FLOAT32_OFFSET else torch.float32
     series = torch.zeros(2, len(scaler.center), max_length, dtype=dtype)
+    inputs = {"series": series, "lengths": torch.full((2,), max_length)}
+    if scaler.static:
+        columns = scaler.static.columns
+        inputs["static"] = torch.zeros(2, len(columns), dtype=torch.float64)
+        metadata = metadata | {
+            "static_names": [column.name for column in columns],
+            "static_categories": [column.categories or None for column in columns],
+        }
     batch = {0: torch.export.Dim.DYNAMIC}
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Torch's internals.
         program = torch.onnx.export(
             model,
-            (series, torch.full((2,), max_length)),
-            input_names=["series", "lengths"],
+            tuple(inputs.values()),
+            input_names=list(inputs),
             output_names=[output, "usable"],
-            dynamic_shapes=(batch, batch),
+            dynamic_shapes=(batch,) * len(inputs),
             dynamo=True,
             verbose=False,
         )

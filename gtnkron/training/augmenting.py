@@ -27,6 +27,7 @@ class Batch(NamedTuple):
     lengths: Tensor | None
     targets: Tensor
     weights: Tensor
+    static: Tensor | None = None
 
     def with_steps(self, move: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply `move` to the targets and the weights, if each step has its own."""

@@ -22,6 +22,7 @@ class Inputs(NamedTuple):
     x: Tensor
     lengths: Tensor | None
     weights: Tensor
+    static: Tensor | None = None
 
 
 class Store:
@@ -37,7 +38,7 @@ class Store:
             panel.n_channels, n_steps, dtype=torch.float32, device=scaler.device
         )
         for indices in panel.chunks():
-            x = scaler.load(panel, indices).x
+            x = scaler.load_series(panel, indices).x
             for case, start, length in zip(x, starts[indices], panel.lengths[indices], strict=True):
                 self.values[:, start : start + length] = case[:, :length]
 
@@ -70,23 +71,25 @@ class Batches:
     def __post_init__(self) -> None:
         device, weights = self.scaler.device, self.data.weights
         self._store = Store(self.data.panel, self.scaler) if self.keep else None
+        self._static = self.scaler.load_static(self.data.panel)
         self._targets = torch.from_numpy(self.data.targets).to(device)
         self._weights = torch.from_numpy(weights / weights.mean()).float().to(device)
 
     def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
         """Yield (X, y) pairs, as skorch and its callbacks expect."""
         for batch in self.batches():
-            yield Inputs(batch.x, batch.lengths, batch.weights), batch.targets
+            yield Inputs(batch.x, batch.lengths, batch.weights, batch.static), batch.targets
 
     def batches(self) -> Iterator[Batch]:
         plan, self.n_holding = self._plan(), self.n_holding - 1
         order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device)
         for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
             if self._store is None:
-                x, lengths = self.scaler.load(self.data.panel, indices)[:2]
+                x, lengths = self.scaler.load_series(self.data.panel, indices)[:2]
             else:
                 x, lengths = self._store.take(indices, on_device)
-            batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device])
+            static = None if self._static is None else self._static[on_device]
+            batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device], static)
             yield augment(batch.cut_to_series(), self.changes)
 
     def sample(self) -> list[Batch]:

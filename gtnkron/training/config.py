@@ -32,6 +32,8 @@ class TrainingConfig:
     tower_loss: float = 0.0
     class_weight: Mapping[Any, float] | str | None = None
     augment_strengths: Mapping[str, float] = field(default_factory=dict)
+    static_inputs: tuple[int, ...] = ()
+    """The positions of the static columns that the networks read."""
 
 
 def pick(kind: type[Config], params: Mapping[str, Any], **resolved: Any) -> Config:

@@ -17,6 +17,7 @@ from skorch.utils import TeeGenerator, is_dataset
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ..model.conditioned import arguments
 from .augmenting import Batch
 from .batches import Inputs
 from .devices import ordinary_torch
@@ -120,11 +121,11 @@ class Net(NeuralNet):
                 raise self.divergence()
 
     def train_step(self, batch: Pair) -> dict[str, Tensor]:
-        (x, lengths, weights), targets = batch
-        return (self.replayer or self._take_step)(Batch(x, lengths, targets, weights))
+        (x, lengths, weights, static), targets = batch
+        return (self.replayer or self._take_step)(Batch(x, lengths, targets, weights, static))
 
     def _take_step(self, batch: Batch) -> dict[str, Tensor]:
-        pair = (Inputs(batch.x, batch.lengths, batch.weights), batch.targets)
+        pair = (Inputs(batch.x, batch.lengths, batch.weights, batch.static), batch.targets)
         self.optimizer_.zero_grad()
         step = self.train_step_single(pair)
         self.grad_scaler.unscale_(self.optimizer_)
@@ -151,7 +152,8 @@ class Net(NeuralNet):
             torch.autocast(x.device.type, PRECISIONS[self.precision] if mixed else None, mixed),
             sdpa_kernel(CUDA_ATTENTION) if x.is_cuda else nullcontext(),
         ):
-            return [outputs.float() for outputs in self.module_.outputs(x, inputs.lengths)]
+            outputs = self.module_.outputs(*arguments(self.module_, inputs))
+            return [values.float() for values in outputs]
 
     def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Inputs, training: bool = False) -> Tensor:
         return self.criterion_(y_pred, y_true, X.weights)

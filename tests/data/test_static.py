@@ -1,0 +1,152 @@
+"""Static columns beside the series."""
+
+import pickle
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from gtnkron import GTNClassifier, GTNRegressor, SeriesEncoder
+from gtnkron.inputs.schema import read_first, read_like
+from gtnkron.model.static import StaticEncoder
+from tests.helpers import NAMES, assert_close, frames, multiindex, nested, ragged, small, waves
+
+CASES, LABELS = ragged(8)
+SITES = [np.nan, "007", "Zürich", "NA"] * 2
+
+
+def two_sites(n, seed=0):
+    """A rhythm means one class at one site, and the other class at the other."""
+    (series, rhythm), rng = waves(n, 1, 20, seed), np.random.default_rng(seed)
+    site = rng.integers(2, size=n)
+    columns = {"site": np.array(["Zürich", "007"])[site], "age": rng.normal(50, 9, n)}
+    columns["id"] = [f"case {seed}-{i}" for i in range(n)]
+    return pd.DataFrame({"ecg": list(series[:, 0])} | columns), rhythm ^ site
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return small(GTNClassifier, missing_values=-1).fit(*two_sites(72))
+
+
+def cells(values):
+    return pd.Series(np.fromiter(values, object))
+
+
+FORMS = {
+    "nested": lambda: nested(CASES).assign(site=SITES),
+    "2D": lambda: pd.DataFrame({"site": SITES, "imu": cells(CASES)}),
+    "frames": lambda: pd.DataFrame({"imu": cells(frames(CASES)), "site": SITES}),
+    "mixed": lambda: pd.DataFrame(
+        {"a": cells(c[0] for c in CASES), "site": SITES, "b": cells(c[1:] for c in CASES)}
+    ),
+    "list": lambda: [f.assign(site=site) for f, site in zip(frames(CASES), SITES, strict=True)],
+    "multiindex": lambda: multiindex(CASES).assign(
+        site=lambda X: pd.Categorical(pd.Series(SITES)[X.index.codes[0]])
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_cases_and_gets_its_attributions(form):
+    schema, panel = read_first(X := FORMS[form](), static=True)
+    assert schema.static == ("site",)
+    assert panel.static["site"].isna().tolist() == [True, False, False, False] * 2
+    assert StaticEncoder.from_data(panel).columns[0].categories == ("007", "NA", "Zürich")
+    for i, case in enumerate(CASES):
+        assert_close(read_like(schema, X, "it").case(i), case)
+    one = X.loc[[1]] if isinstance(X, pd.DataFrame) else X[1:2]
+    shares = small(GTNClassifier, max_epochs=1, n_layers=0).fit(X, LABELS).attribute(one)
+    shares, one = (shares[0], one[0]) if form == "list" else (shares, one)
+    assert shares.columns.equals(one.columns)
+    assert [np.shape(cell) for cell in shares.iloc[0]] == [np.shape(cell) for cell in one.iloc[0]]
+
+
+def test_what_can_be_a_channel_is_one():
+    for X in (
+        nested(CASES).assign(w=np.nan),
+        multiindex(CASES).assign(w=3.0),
+        multiindex(CASES).assign(w=3).astype({"w": "category"}),
+    ):
+        schema = read_first(X, static=True)[0]
+        assert (schema.channel_names, schema.static) == ((*NAMES, "w"), ())
+
+
+def test_the_network_learns_an_interaction_and_ignores_the_other_columns(fitted):
+    X, y = two_sites(40, seed=1)
+    assert fitted.score(X[X.columns[::-1]], y) > 0.9
+    assert fitted.static_names_ == ("site", "age", "id")
+    assert fitted._record.training.static_inputs == (0,)
+    shares = fitted.attribute(X[:1]).iloc[0]
+    assert abs(shares["site"]) > 0.1
+    assert shares["age"] == shares["id"] == 0
+
+
+def test_a_new_category_is_as_a_missing_one(fitted):
+    X = two_sites(6)[0]
+    new, missing = (fitted.predict_proba(X.assign(site=s, age=pd.NA)) for s in ("Oslo", None))
+    assert_close(new, missing)
+
+
+def test_wrong_columns_are_named(fitted):
+    X, y = two_sites(6)
+    for wrong, message in [
+        (X.drop(columns="age"), r"lacks the static columns \['age'\]"),
+        (np.stack(X["ecg"]), "fitted with the static columns"),
+        (X.assign(age="old"), "'age' held numbers"),
+        (X.assign(age=np.inf), "'age' holds inf"),
+        (X.assign(sex="f"), r"Unexpected: \['sex'\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fitted.predict(wrong)
+    with pytest.raises(ValueError, match="'day' holds times"):
+        GTNClassifier().fit(X.assign(day=pd.Timestamp(0)), y)
+    with pytest.raises(ValueError, match="channels"):
+        SeriesEncoder().fit(X)
+
+
+def test_integers_that_number_the_cases_are_ignored_and_other_integers_are_not():
+    income = np.random.default_rng(0).integers(10**5, size=40)
+    X = two_sites(40)[0].assign(row=range(40), income=income, rare=np.arange(40) == 3)
+    with pytest.warns(UserWarning, match="'row' numbers the cases"):
+        encoder = StaticEncoder.from_data(read_first(X, static=True)[1])
+    assert [c.name for c in encoder.columns if c.width] == ["site", "age", "income", "rare"]
+
+
+def test_a_regressor_stacks_them_in_a_search():
+    X = two_sites(30)[0]
+    scale = make_column_transformer((StandardScaler(), ["age"]), remainder="passthrough")
+    model = make_pipeline(scale.set_output(transform="pandas"), GTNRegressor(max_epochs=0))
+    search = GridSearchCV(model, {"gtnregressor__random_state": [0]}, cv=2).fit(X, X["age"])
+    assert search.best_score_ > 0.7
+    assert search.best_estimator_[-1].part_weights_["static"] > 0.8
+
+
+def test_several_labels_and_a_warm_start_take_them():
+    X, y = two_sites(24)
+    labels = np.column_stack([y, X["site"] == "007", 1 - y]).astype(int)
+    clf = small(GTNClassifier, max_epochs=6, warm_start=True).fit(X, labels).fit(X, labels)
+    assert (clf.predict(X)[:, 1] == labels[:, 1]).all()
+
+
+def test_files_and_onnx_hold_them(fitted, tmp_path):
+    X = two_sites(5, seed=1)[0].assign(site=["007", "Zürich", "Oslo", None, "007"])
+    fitted.to_safetensors(tmp_path / "model")
+    expected = fitted.predict_proba(X)
+    for model in (
+        pickle.loads(pickle.dumps(fitted)),
+        GTNClassifier.from_safetensors(tmp_path / "model"),
+    ):
+        assert_close(model.predict_proba(X), expected, 0)
+    assert b"case 0-" not in (tmp_path / "model").read_bytes()
+    fitted.to_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert '"007"' in session.get_modelmeta().custom_metadata_map["static_categories"]
+    static = np.column_stack([[0, 1, -1, np.nan, 0], X["age"], np.full(5, np.nan)])
+    inputs = {"series": np.stack(X["ecg"])[:, None], "lengths": np.full(5, 20), "static": static}
+    assert_close(session.run(None, inputs)[0], expected, 1e-4)
