@@ -12,7 +12,7 @@ from torch import nn
 
 from ..data.panel import Panel
 from ..fitting.fit import Job, fit
-from ..fitting.parameters import COUNT, check_params
+from ..fitting.parameters import COUNT, check_params, is_source
 from ..fitting.record import Record, epoch_numbers
 from ..inputs.foreign import convert_targets
 from ..inputs.labels import check_order
@@ -26,6 +26,7 @@ from ..tasks import Task
 from ..training.devices import ordinary_torch, resolve_device
 from ..training.net import Net
 from .reading import SeriesEstimator, seeds_from
+from .sources import matched, open_source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -99,6 +100,8 @@ class NeuralEstimator(SeriesEstimator):
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
         check_order(X_val, y_val=y_val)
         previous = self._record if self.warm_start and self.__sklearn_is_fitted__() else None
+        source = None if previous else open_source(params.get("pretrained"))
+        params |= {"pretrained": "auto"} if is_source(params.get("pretrained")) else {}
         owner, class_weight, valid = type(self).__name__, params.get("class_weight"), None
         with ordinary_torch(device):
             if previous:
@@ -109,6 +112,7 @@ class NeuralEstimator(SeriesEstimator):
                 )
             else:
                 schema, panel = read_first(X, self.missing_values, self._takes_static)
+                schema, panel = matched(source, schema, panel) if source else (schema, panel)
             y = self._check_targets(panel, y)
             task = previous.model.task if previous else self._find_task(panel, y, sample_weight)
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
@@ -116,7 +120,9 @@ class NeuralEstimator(SeriesEstimator):
                 others = read_like(schema, X_val, owner)
                 valid = task.label(others, y_val, "y_val", None, class_weight, None)
             backbone = previous.backbone if previous else self._design(params, data.panel, task)
-            job = Job(params, schema, task, backbone, panel, data, valid, device, seeds, previous)
+            job = Job(
+                params, schema, task, backbone, panel, data, valid, device, seeds, previous, source
+            )
             self._adopt(fit(job, began))
         return self
 
@@ -195,6 +201,8 @@ class NeuralEstimator(SeriesEstimator):
         settings = self.get_params(deep=False) | backbone | asdict(record.training)
         kept = set(self._get_param_names()) - {"callbacks", "device", "verbose"}
         self.resolved_params_ = {name: settings[name] for name in sorted(kept)}
+        if is_source(pretrained := getattr(self, "pretrained", None)):
+            self.resolved_params_["pretrained"] = pretrained
         self.augment_strengths_ = dict(record.training.augment_strengths)
         self.part_weights_ = record.model.part_weights
         self.history_ = [

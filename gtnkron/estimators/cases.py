@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
+from sklearn.frozen import FrozenEstimator
 from torch import Tensor
 
 from .. import inspection
@@ -17,6 +18,7 @@ from ..model.novelty import Novelty
 from ..model.scaling import Mapped
 from ..model.screen import Screened
 from ..nn.backbone import Backbone
+from ..saving.files import StrPath
 from ..training.devices import inference
 from ..views import ENCODER_VIEWS
 from .base import NeuralEstimator
@@ -25,7 +27,7 @@ from .base import NeuralEstimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class CaseEstimator(NeuralEstimator):
     pooling: str = "meanmax"
-    pretrained: bool | Literal["auto"] = "auto"
+    pretrained: bool | StrPath | FrozenEstimator = "auto"
 
     _takes_static = True
 

@@ -6,10 +6,12 @@ from dataclasses import fields
 from typing import TypeVar
 
 PARAMETERS = """\
-pretrained : bool or "auto"
+pretrained : bool, "auto", path or FrozenEstimator
     True adds ridge regressions on fixed views of the series to the trained network. Two of the
     views come from the pretrained encoder, and "auto" leaves those out where many cases and
-    channels make them costly. False leaves the network alone.
+    channels make them costly. False leaves the network alone. A saved model, or a fitted one in
+    `sklearn.frozen.FrozenEstimator`, is as "auto" with its network's features as one more view.
+    It needs the same channels, and may have any task.
 d_model : int
     The width of a token.
 n_heads : int

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..fitting.parameters import check_params
+from ..fitting.parameters import check_params, is_source
 from ..inputs.numbers import as_missing
 from ..saving import files, migrations
 from ..saving.files import StrPath
@@ -41,6 +41,8 @@ class SavingMixin:
         params = {name: v for name, v in params.items() if name not in ("callbacks", "device")}
         if isinstance(params["random_state"], np.random.RandomState):
             params["random_state"] = None
+        if is_source(params.get("pretrained")):  # The model has its own copy of what it needs.
+            params["pretrained"] = "auto"
         if any(value is pd.NA for value in np.ravel(params["missing_values"])):  # Not in JSON.
             params["missing_values"] = as_missing(params["missing_values"])
         with files.replacing(path) as temporary:
@@ -64,7 +66,7 @@ class SavingMixin:
 
     @classmethod
     def _open(cls: Any, path: StrPath, device: str | torch.device, failure: str) -> Any:
-        try:
+        with files.explained(failure):
             saved = files.read(path)
             if (kind := saved.settings["estimator"]) != cls._saved_as:
                 raise ValueError(f"it holds a {kind}. Use that class's from_safetensors")
@@ -73,10 +75,6 @@ class SavingMixin:
                 check_params(saved.settings["params"])
                 estimator = cls(**saved.settings["params"], device=device)
                 estimator._restore(saved)
-        except ValueError as error:
-            raise ValueError(f"{failure}: {str(error)[:300]}.") from error
-        except (LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
-            raise ValueError(f"{failure}: it is damaged ({repr(error)[:300]}).") from error
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from ..model.model import Blend, Model
 from ..model.novelty import Novelty
 from ..model.ridges import Table
 from ..model.scaling import Scaler, map_cases
-from ..nn.backbone import BackboneConfig
+from ..nn.backbone import Backbone, BackboneConfig
 from ..tasks import Task
 from ..training.config import TrainingConfig
 from ..training.devices import seeded
@@ -41,6 +41,7 @@ from .ridges import FittedRidges, fit_ridges, update_ridges
 from .splitter import Splitter
 from .stacker import Evidence
 from .static import choose_columns
+from .transfer import inherited_design, transferred_view
 
 # In a warm start at a lower learning rate than this, the ridges too move only part of the way.
 FULL_PACE = 3e-3
@@ -63,6 +64,8 @@ class Job:
     seeds: np.random.Generator
     previous: Record | None
     """The fit that a warm start goes on from."""
+    source: Record | None
+    """The model that `pretrained` names."""
 
 
 class Split(NamedTuple):
@@ -82,6 +85,7 @@ class Viewed(NamedTuple):
 
 
 def fit(job: Job, began: float) -> Record:
+    job, start = _inherit(job)
     split = _split(job)
     seeds = np.random.default_rng([job.seeds.integers(2**63), _n_fits(job)])
     blank = _blank_model(job, split.data)
@@ -93,7 +97,7 @@ def fit(job: Job, began: float) -> Record:
     held = _hold_out(job, config, split, seeds)
     is_scored = (held & split.splitter.scorable)[viewed.sample]
     scored = split.data[viewed.sample[is_scored]] if held.any() else split.valid
-    trained = _train(job, blank, config, split, held * is_scored.any(), scored, seeds)
+    trained = _train(job, blank, start, config, split, held * is_scored.any(), scored, seeds)
     blend, held_out = _stack(job, blank, split, viewed, trained, is_scored, config)
 
     ridges = viewed.fitted and viewed.fitted.ridges
@@ -117,6 +121,13 @@ def fit(job: Job, began: float) -> Record:
 
 def _n_fits(job: Job) -> int:
     return job.previous.n_fits if job.previous else 0
+
+
+def _inherit(job: Job) -> tuple[Job, Backbone | None]:
+    """Take on the architecture of a pretrained model, if its weights can start the networks."""
+    if job.source and (design := inherited_design(job.source, job.backbone, job.params)):
+        return replace(job, backbone=design), job.source.model.networks[0].backbone
+    return job, None
 
 
 def _split(job: Job) -> Split:
@@ -167,6 +178,8 @@ def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator
         features = FeatureSet.for_data(defaults.view_names(job.params, panel), panel, n_cases)
         if features and (static := blank.scaler.static) and static.width:
             features["static"] = Features(Static(panel.n_channels, static.width), panel.n_channels)
+        if job.source:
+            features["pretrained"] = transferred_view(job.source, blank.scaler)
     if not features:
         if job.params["max_epochs"] == 0:
             raise ValueError(
@@ -230,6 +243,7 @@ def _hold_out(
 def _train(
     job: Job,
     blank: Model,
+    start: Backbone | None,
     config: TrainingConfig,
     split: Split,
     held: np.ndarray,
@@ -244,7 +258,9 @@ def _train(
         return Trained(fitted, [[] for _ in fitted], mean)
     observers = Observers(job.params["callbacks"] or (), job.params["verbose"])
     cases = (split.data, split.valid, held, scored)
-    return train_networks(blank, fitted, job.backbone, config, job.schema, *cases, observers, seeds)
+    return train_networks(
+        blank, fitted, start, job.backbone, config, job.schema, *cases, observers, seeds
+    )
 
 
 def _stack(

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..data import memory
 from ..data.labelled import Labelled
 from ..data.schema import Schema
+from ..model.architectures import architecture_name
 from ..model.conditioned import arguments
 from ..model.model import Model
 from ..model.scaling import map_cases
@@ -26,7 +27,7 @@ from ..training.devices import seeded
 from ..training.feeding import serve
 from ..training.harmless import harmless_strengths
 from ..training.run import Epochs, Holdout, Observers, train
-from .record import architecture_name, conditioned, new_network
+from .record import conditioned, new_network
 
 # The share of its epochs for which a network leaves the held-out cases out.
 HOLDING = 0.75
@@ -55,6 +56,7 @@ def augment_strengths(
 def train_networks(
     blank: Model,
     fitted: Sequence[Network],
+    start: Backbone | None,
     backbone: BackboneConfig,
     config: TrainingConfig,
     schema: Schema,
@@ -65,7 +67,7 @@ def train_networks(
     observers: Observers,
     seeds: np.random.Generator,
 ) -> Trained:
-    """Train copies of the `fitted` networks, or else new ones.
+    """Train copies of the `fitted` networks, or else new ones, from any `start`'s weights.
 
     `blank` gives the task, the scaler and the prior. The `scored` cases are `valid`, or are among
     the training cases that are `held` out at first.
@@ -78,7 +80,9 @@ def train_networks(
 
     for member in range(config.n_estimators):
         with seeded(seeds, blank.device):
-            network = deepcopy(fitted[member]) if fitted else _start(blank, backbone, config, data)
+            network = (
+                deepcopy(fitted[member]) if fitted else _start(blank, start, backbone, config, data)
+            )
             n_holding = int(HOLDING * config.max_epochs)
             holdout = Holdout(held, n_holding, partial(score, network)) if held.any() else None
             title = f"{architecture_name(backbone)} {member + 1}/{config.n_estimators}"
@@ -106,10 +110,17 @@ def network_outputs(blank: Model, network: Network, data: Labelled) -> Tensor:
 
 
 def _start(
-    blank: Model, backbone: BackboneConfig, config: TrainingConfig, data: Labelled
+    blank: Model,
+    start: Backbone | None,
+    backbone: BackboneConfig,
+    config: TrainingConfig,
+    data: Labelled,
 ) -> Network:
     network = conditioned(new_network(backbone, blank.task), blank.scaler, config).to(blank.device)
-    batches = serve(data, config.batch_size, blank.scaler, network.backbone, True, once=True)
-    network.adapt(batch[:2] for batch in batches.sample())
+    if start is None:
+        batches = serve(data, config.batch_size, blank.scaler, network.backbone, True, once=True)
+        network.adapt(batch[:2] for batch in batches.sample())
+    else:
+        network.backbone.load_state_dict(start.state_dict())
     network.head.start_at(blank.task.unlink(blank.prior).flatten())
     return network

@@ -1,6 +1,7 @@
 """The values that each parameter may take."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.frozen import FrozenEstimator
 
 from ..training.augmenting import AUGMENTATIONS
 from ..training.callbacks import SCHEDULES
@@ -34,6 +36,11 @@ def number(wanted: str, holds: Callable[[Any], bool], kind: type = Real) -> Rule
 
 def instance(wanted: str, *kinds: type) -> Rule:
     return Rule(wanted, lambda v: isinstance(v, kinds))
+
+
+def is_source(pretrained: Any) -> bool:
+    """Whether the parameter names a model of the user's."""
+    return isinstance(pretrained, str | os.PathLike | FrozenEstimator) and pretrained != "auto"
 
 
 AUTO, NONE = one_of("auto"), one_of(None)
@@ -84,7 +91,7 @@ RULES = {
     "label_smoothing": SHARE,
     "batch_size": AUTO | COUNT,
     "max_epochs": AUTO | WHOLE,
-    "pretrained": AUTO | FLAG,
+    "pretrained": AUTO | FLAG | Rule("a path, or a fitted model in FrozenEstimator", is_source),
     "augment": FLAG | one_of(*AUGMENTATIONS),
     "scale": FLAG | one_of("case"),
     "missing_values": NONE | MISSING | ALL_MISSING,

@@ -1,6 +1,6 @@
 """All that a fit leaves behind."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,28 +8,16 @@ import numpy as np
 import torch
 
 from ..data.schema import Schema
+from ..model.architectures import build
 from ..model.conditioned import Conditioned
 from ..model.model import Model
 from ..model.scaling import Scaler
-from ..nn import GTN, KronTime
 from ..nn.backbone import BackboneConfig
-from ..nn.gtn import GTNConfig
-from ..nn.krontime import KronTimeConfig
 from ..nn.network import Network
 from ..tasks import Task
 from ..training.config import TrainingConfig
 from ..training.net import Net
 from ..training.run import Epochs, make_net
-
-# Each architecture's name in a file, its configuration and its network.
-ARCHITECTURES: dict[str, tuple[type[BackboneConfig], Any]] = {
-    "GTN": (GTNConfig, GTN),
-    "KronTime": (KronTimeConfig, KronTime),
-}
-
-
-def architecture_name(config: BackboneConfig) -> str:
-    return next(name for name, (kind, _) in ARCHITECTURES.items() if type(config) is kind)
 
 
 def conditioned(network: Network, scaler: Scaler, config: TrainingConfig) -> Network:
@@ -40,8 +28,7 @@ def conditioned(network: Network, scaler: Scaler, config: TrainingConfig) -> Net
 
 
 def new_network(config: BackboneConfig, task: Task) -> Network:
-    _, network = ARCHITECTURES[architecture_name(config)]
-    return network(n_classes=task.n_outputs, head=task.head, **asdict(config))
+    return build(config, task.n_outputs, task.head)
 
 
 def skeleton(config: BackboneConfig, task: Task) -> Network:

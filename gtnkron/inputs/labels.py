@@ -96,6 +96,8 @@ def encode(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarr
         raise ValueError(
             f"{name} has labels {np.unique(labels[codes < 0]).tolist()} that are not among the "
             f"model's classes, {classes.tolist()}. Fit a new model on data with every class."
+            + " A classifier can start from this one: pretrained=FrozenEstimator(model)."
+            * (name == "y")
         )
     return codes
 

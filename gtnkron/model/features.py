@@ -15,6 +15,7 @@ from ..nn.series import zero_steps
 from ..views import VIEWS, View
 from .scaling import Scaler, map_cases
 from .screen import Screened
+from .transferred import Transferred
 
 # A standardised feature is clipped here, so that no single one can decide.
 CLIP = 6
@@ -101,7 +102,7 @@ class FeatureSet(nn.ModuleDict):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], n_channels: int) -> Self:
-        kinds = VIEWS | {"static": Static}
+        kinds = VIEWS | {"static": Static, "pretrained": Transferred}
         return cls({name: Features(kinds[name](**s), n_channels) for name, s in settings.items()})
 
     @property

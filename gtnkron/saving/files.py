@@ -35,6 +35,17 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Turn whatever a wrong file raises into a ValueError that starts with `failure`."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{failure}: {str(error)[:300]}.") from error
+    except (LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
+        raise ValueError(f"{failure}: it is damaged ({repr(error)[:300]}).") from error
+
+
 def write(path: Path, saved: Plain) -> None:
     metadata = {"gtnkron": json.dumps(_pack(saved.settings))}
     path.write_bytes(safetensors.numpy.save(saved.arrays, metadata))

@@ -15,14 +15,13 @@ from torch import nn
 from ..data.schema import Schema
 from ..fitting.parameters import COUNT, WHOLE, check_params
 from ..fitting.record import (
-    ARCHITECTURES,
     CrossValidation,
     Record,
-    architecture_name,
     conditioned,
     epoch_numbers,
     new_network,
 )
+from ..model.architectures import backbone_config, backbone_settings
 from ..model.conformal import CONFORMAL
 from ..model.features import FeatureSet
 from ..model.model import Blend, Model
@@ -30,6 +29,7 @@ from ..model.novelty import Novelty
 from ..model.ridges import Ridges
 from ..model.scaling import Scaler
 from ..model.static import StaticEncoder
+from ..nn.backbone import BackboneConfig
 from ..tasks import TASKS
 from ..training.config import TrainingConfig
 
@@ -54,7 +54,7 @@ def flatten(record: Record) -> Plain:
         model,
         input=asdict(record.schema),
         task={"kind": model.task.kind, **asdict(model.task)},
-        backbone={"kind": architecture_name(record.backbone), **asdict(record.backbone)},
+        backbone=backbone_settings(record.backbone),
         training=asdict(record.training),
         static=model.scaler.static and tuple(map(tuple, model.scaler.static.columns)),
         views=model.features.settings,
@@ -77,12 +77,12 @@ def restore(saved: Plain) -> Record:
     cv = CrossValidation(
         **settings["cv"], rows=arrays.pop("cv.rows"), values=arrays.pop("cv.values")
     )
-    task_fields, backbone_fields = dict(settings["task"]), dict(settings["backbone"])
+    task_fields = dict(settings["task"])
     task = TASKS[task_fields.pop("kind")](**task_fields)
-    backbone = ARCHITECTURES[backbone_fields.pop("kind")][0](**backbone_fields)
+    backbone = backbone_config(settings["backbone"])
     schema, training = Schema(**settings["input"]), TrainingConfig(**settings["training"])
     blend, n_members = Blend(**settings["blend"]), len(settings["histories"])
-    check_params(backbone_fields | settings["training"])
+    check_params(settings["backbone"] | settings["training"])
     _require(
         all(0 <= factor < math.inf for factor in asdict(blend).values()), "its blend is broken"
     )
@@ -93,9 +93,10 @@ def restore(saved: Plain) -> Record:
     _require(WHOLE.holds(settings["n_fits"]) and COUNT.holds(backbone.length), "a count is broken")
     _require(schema.n_channels == backbone.n_channels, "its channels disagree")
     if n_members:
-        n_values = sum(array.size for array in arrays.values())
-        _require(n_members * (backbone.n_layers + 1) <= len(arrays), "it lacks weights")
-        _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
+        _check_size(backbone, n_members, arrays)
+    if view := settings["views"].get("pretrained"):
+        check_params(view["backbone"])
+        _check_size(backbone_config(view["backbone"]), 1, arrays)
 
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
         features = FeatureSet.from_settings(settings["views"], schema.n_channels)
@@ -125,6 +126,12 @@ def restore(saved: Plain) -> Record:
         settings["n_fits"],
         settings["fit_seconds"],
     )
+
+
+def _check_size(backbone: BackboneConfig, n_copies: int, arrays: Mapping[str, np.ndarray]) -> None:
+    n_values = sum(array.size for array in arrays.values())
+    _require(n_copies * (backbone.n_layers + 1) <= len(arrays), "it lacks weights")
+    _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
 
 
 def fill(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
