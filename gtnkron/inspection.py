@@ -132,7 +132,7 @@ def attribution(
     def evidence(shown: Tensor) -> Tensor:
         stretches = shown[:, :n_series].unflatten(1, (n_channels, n_stretches))
         cases = case._replace(x=torch.where((stretches > 0)[..., stretch], x, flat))
-        if encoder:
+        if encoder and case.static is not None:
             cases = cases._replace(static=case.static * shown[:, n_series + encoder.owners])
         return model.task.evidence(model.outputs(cases), output)
 

@@ -63,7 +63,8 @@ class_weight : dict or "balanced"
 n_estimators : int
     Independently seeded networks, whose outputs are averaged.
 warm_start : bool
-    Whether `fit` goes on from the fitted weights, with the same scaling and architecture.
+    Whether `fit` goes on from the fitted weights, with the same scaling and architecture. The
+    fewer the cases, beside all that the model has met, the less it moves.
 early_stopping : bool
     Whether to stop when the validation loss no longer falls.
 validation_fraction : float or "auto"

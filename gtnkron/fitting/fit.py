@@ -7,7 +7,7 @@ decide how much each counts, and give the sets, the intervals and the held-out s
 import time
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from ..model.model import Blend, Model
 from ..model.novelty import Novelty
 from ..model.ridges import Table
 from ..model.scaling import Scaler, map_cases
-from ..nn.backbone import Backbone, BackboneConfig
+from ..nn.backbone import BackboneConfig
 from ..tasks import Task
 from ..training.config import TrainingConfig
 from ..training.devices import seeded
@@ -34,17 +34,21 @@ from ..training.run import Observers
 from ..views import ENCODER_VIEWS
 from . import defaults
 from .blending import HeldOut, blended, fit_blend, prior_blend, stands_in
-from .networks import Trained, augment_strengths, network_outputs, train_networks
+from .networks import Start, Trained, augment_strengths, mean_outputs, train_networks
 from .novelty import fit_novelty
+from .overlap import fingerprints
 from .record import CrossValidation, Record, skeleton
 from .ridges import FittedRidges, fit_ridges, update_ridges
 from .splitter import Splitter
 from .stacker import Evidence
 from .static import choose_columns
 from .transfer import inherited_design, transferred_view
+from .warm import Progress
 
 # In a warm start at a lower learning rate than this, the ridges too move only part of the way.
 FULL_PACE = 3e-3
+# A warm start first tries the networks on at most so many of its cases.
+N_TRIED = 500
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Split(NamedTuple):
     splitter: Splitter
     valid: Labelled | None
     """Cases on which nothing trains."""
+    progress: Progress
 
 
 class Viewed(NamedTuple):
@@ -85,20 +90,24 @@ class Viewed(NamedTuple):
 
 
 def fit(job: Job, began: float) -> Record:
-    job, start = _inherit(job)
     split = _split(job)
-    seeds = np.random.default_rng([job.seeds.integers(2**63), _n_fits(job)])
+    seeds = np.random.default_rng([int(job.seeds.integers(2**63)), _n_fits(job)])
     blank = _blank_model(job, split.data)
     split = split._replace(valid=_usable(split.valid, blank.scaler))
+    job, start = _start(job, blank, split)
     with seeded(seeds, job.device):
         viewed = _fit_ridges(job, blank, split, seeds)
         config = _configure(job, blank, split, viewed)
 
-    held = _hold_out(job, config, split, seeds)
+    for_good = _holds_out_for_good(job, config, split, viewed)
+    held = _hold_out(job, config, split, for_good, seeds)
+    start = start._replace(holding=1) if for_good else start
     is_scored = (held & split.splitter.scorable)[viewed.sample]
     scored = split.data[viewed.sample[is_scored]] if held.any() else split.valid
     trained = _train(job, blank, start, config, split, held * is_scored.any(), scored, seeds)
     blend, held_out = _stack(job, blank, split, viewed, trained, is_scored, config)
+    if trained.outputs is None:
+        blend = _restack_on_unseen(job, blank, start, split, viewed, blend)
 
     ridges = viewed.fitted and viewed.fitted.ridges
     with seeded(seeds, job.device):
@@ -114,6 +123,7 @@ def fit(job: Job, began: float) -> Record:
         model,
         tuple(trained.histories),
         _cross_validation(job, blank, held_out),
+        split.progress.after(bool(for_good and is_scored.any())),
         _n_fits(job) + 1,
         time.perf_counter() - began,
     )
@@ -123,18 +133,29 @@ def _n_fits(job: Job) -> int:
     return job.previous.n_fits if job.previous else 0
 
 
-def _inherit(job: Job) -> tuple[Job, Backbone | None]:
-    """Take on the architecture of a pretrained model, if its weights can start the networks."""
+def _start(job: Job, blank: Model, split: Split) -> tuple[Job, Start]:
+    """Find the networks' first weights. With those of a pretrained model comes its architecture."""
+    if job.previous:
+        networks = [deepcopy(network).to(job.device) for network in job.previous.model.networks]
+        loss = 1.0
+        if networks and split.progress.pace(0) < 1:
+            some = split.data[split.splitter.sample(N_TRIED, np.random.default_rng(0))]
+            evidence = Evidence.from_data(some, job.task, blank.prior)
+            outputs = mean_outputs(blank, networks, some)
+            loss = float(evidence.loss(outputs) / evidence.loss(0 * outputs).clamp(min=1e-9))
+        return job, Start(networks, pace=split.progress.pace(loss))
     if job.source and (design := inherited_design(job.source, job.backbone, job.params)):
-        return replace(job, backbone=design), job.source.model.networks[0].backbone
-    return job, None
+        return replace(job, backbone=design), Start(backbone=job.source.model.networks[0].backbone)
+    return job, Start()
 
 
 def _split(job: Job) -> Split:
     """Take validation cases from the data, if training needs them and the user gave none."""
-    data, params, splitter = job.data, job.params, Splitter.from_data(job.data)
+    data, params, prints = job.data, job.params, fingerprints(job.data.panel)
+    splitter = Splitter.from_data(data, prints)
+    progress = Progress.from_data(job.previous.experience if job.previous else None, data, prints)
     if job.valid is not None or not defaults.needs_validation(params):
-        return Split(data, splitter, job.valid)
+        return Split(data, splitter, job.valid, progress)
     held = splitter.hold_out(defaults.validation_fraction(params), job.seeds)
     if not held.any():
         raise ValueError(
@@ -143,7 +164,8 @@ def _split(job: Job) -> Split:
             "and y_val, or set early_stopping=False and checkpoint='last'."
         )
     valid = held & splitter.separate if (held & splitter.separate).any() else held
-    return Split(data[~held], splitter[~held], replace(data, groups=splitter.units)[valid])
+    cases = replace(data, groups=splitter.units)[valid]
+    return Split(data[~held], splitter[~held], cases, progress)
 
 
 def _blank_model(job: Job, data: Labelled) -> Model:
@@ -190,11 +212,10 @@ def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator
     n_cases = defaults.n_ridge_cases(job.params, sum(features.widths.values()))
     sample = split.splitter.sample(n_cases, seeds)
     problem = (split.data[sample], split.splitter[sample], job.task, blank.prior)
-    if old and old.ridges:
-        table = features.describe(panel[sample], blank.scaler)
+    table = (features.describe if old and old.ridges else features.fit)(panel[sample], blank.scaler)
+    if old and old.ridges and not split.progress.covers:
         fitted = update_ridges(deepcopy(old.ridges).to(job.device), table, *problem, _pace(job))
     else:
-        table = features.fit(panel[sample], blank.scaler)
         fitted = fit_ridges(table, *problem)
     return Viewed(sample, features, table, fitted)
 
@@ -214,7 +235,8 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
         backbone,
         job.backbone.embedding,
         n_distinct,
-        defaults.network_effort(loss, len(viewed.sample) / len(data), job.backbone.embedding),
+        defaults.network_effort(loss, len(viewed.sample) / len(data), job.backbone.embedding)
+        * split.progress.effort,
         "texture" in viewed.features or ("auto" if viewed.features else False),
     )
     if job.previous and job.previous.model.members:
@@ -231,10 +253,20 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
     return replace(config, augment_strengths=strengths)
 
 
+def _holds_out_for_good(job: Job, config: TrainingConfig, split: Split, viewed: Viewed) -> bool:
+    """In a loop of warm starts, only cases that never train can weigh the networks."""
+    is_loop = job.previous or (job.params["warm_start"] and job.params["max_epochs"] != "auto")
+    is_new = not (job.previous and job.previous.model.members)
+    is_fair = split.progress.covers if is_new else split.progress.is_held_out
+    return bool(is_loop and is_fair and viewed.fitted and config.max_epochs and not split.valid)
+
+
 def _hold_out(
-    job: Job, config: TrainingConfig, split: Split, seeds: np.random.Generator
+    job: Job, config: TrainingConfig, split: Split, for_good: bool, seeds: np.random.Generator
 ) -> np.ndarray:
     """Mark the cases that the networks leave out at first. A warm start may have seen any."""
+    if for_good:
+        return split.progress.hold_out(split.splitter, config.validation_fraction)
     if split.valid is not None or job.previous or config.max_epochs < 2:
         return np.zeros(len(split.data), bool)
     return split.splitter.hold_out(config.validation_fraction, seeds)
@@ -243,24 +275,19 @@ def _hold_out(
 def _train(
     job: Job,
     blank: Model,
-    start: Backbone | None,
+    start: Start,
     config: TrainingConfig,
     split: Split,
     held: np.ndarray,
     scored: Labelled | None,
     seeds: np.random.Generator,
 ) -> Trained:
-    old = job.previous.model.networks if job.previous else []
-    fitted = [deepcopy(network).to(job.device) for network in old]
     if not config.max_epochs:
-        outputs = [network_outputs(blank, n, scored) for n in fitted if scored is not None]
-        mean = torch.stack(outputs).mean(0) if outputs else None
-        return Trained(fitted, [[] for _ in fitted], mean)
+        mean = mean_outputs(blank, start.networks, scored) if start.networks and scored else None
+        return Trained(start.networks, [[] for _ in start.networks], mean)
     observers = Observers(job.params["callbacks"] or (), job.params["verbose"])
     cases = (split.data, split.valid, held, scored)
-    return train_networks(
-        blank, fitted, start, job.backbone, config, job.schema, *cases, observers, seeds
-    )
+    return train_networks(blank, start, job.backbone, config, job.schema, *cases, observers, seeds)
 
 
 def _stack(
@@ -276,10 +303,14 @@ def _stack(
     fitted, splitter, old = viewed.fitted, split.splitter[viewed.sample], job.previous
     sharpness = 1 + 3 * config.label_smoothing
     prior = prior_blend(fitted and fitted.loss, bool(trained.networks), sharpness)
-    if old and len(old.model.members) == len(trained.networks):
+    # With every earlier case at hand, new evidence replaces the old.
+    afresh = not old or (
+        split.progress.covers and (trained.outputs is not None or not trained.networks)
+    )
+    if old and not afresh and len(old.model.members) == len(trained.networks):
         prior = old.model.blend
     sampled = None
-    if fitted and not old and splitter.scorable.any():
+    if fitted and afresh and splitter.scorable.any():
         sampled = HeldOut(split.data[viewed.sample], splitter.units, fitted.outputs)
 
     if (cases := split.valid) is not None:
@@ -296,7 +327,7 @@ def _stack(
     else:
         return prior, sampled and sampled[splitter.scorable]
 
-    blend = fit_blend(evidence, prior, trained.outputs, ridges, proven=bool(old))
+    blend = fit_blend(evidence, prior, trained.outputs, ridges, proven=not afresh)
     whole = blended(blend, trained.outputs, ridges)
     if (
         sampled
@@ -309,10 +340,28 @@ def _stack(
     return blend, HeldOut(cases, units, whole)
 
 
+def _restack_on_unseen(
+    job: Job, blank: Model, start: Start, split: Split, viewed: Viewed, blend: Blend
+) -> Blend:
+    """Move a warm start's blend by how the parts did on the new cases, before training on them."""
+    progress = split.progress
+    if split.valid or not (start.networks and viewed.fitted and progress.is_recorded):
+        return blend
+    if not (is_unseen := progress.unseen[viewed.sample]).any():
+        return blend
+    cases = split.data[viewed.sample[is_unseen]]
+    evidence = Evidence.from_data(cases, job.task, blank.prior, split.splitter.repetition)
+    networks = mean_outputs(blank, start.networks, cases)
+    best = fit_blend(evidence, blend, networks, viewed.fitted.outputs[is_unseen], proven=True)
+    pace = _pace(job) * (progress.share * is_unseen.mean()) ** 0.5
+    pairs = zip(astuple(blend), astuple(best), strict=True)
+    return Blend(*(float(old + pace * (new - old)) for old, new in pairs))
+
+
 def _fit_novelty(
     job: Job, blank: Model, split: Split, viewed: Viewed, seeds: np.random.Generator
 ) -> Novelty:
-    old = job.previous and job.previous.model.novelty
+    old = job.previous.model.novelty if job.previous else None
     data, splitter = split.data[viewed.sample], split.splitter[viewed.sample]
     if (examples := job.task.examples(data)) is not data:
         data, splitter = examples, Splitter.from_data(examples)

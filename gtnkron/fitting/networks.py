@@ -33,6 +33,16 @@ from .record import conditioned, new_network
 HOLDING = 0.75
 
 
+class Start(NamedTuple):
+    """Where training starts: at the networks of a warm start, at a backbone, or else at random."""
+
+    networks: Sequence[Network] = ()
+    backbone: Backbone | None = None
+    pace: float = 1.0
+    """The share of the way from the `networks` to their trained weights that is kept."""
+    holding: float = HOLDING
+
+
 class Trained(NamedTuple):
     networks: Sequence[Network] = ()
     histories: Sequence[Epochs] = ()
@@ -55,8 +65,7 @@ def augment_strengths(
 
 def train_networks(
     blank: Model,
-    fitted: Sequence[Network],
-    start: Backbone | None,
+    start: Start,
     backbone: BackboneConfig,
     config: TrainingConfig,
     schema: Schema,
@@ -67,7 +76,7 @@ def train_networks(
     observers: Observers,
     seeds: np.random.Generator,
 ) -> Trained:
-    """Train copies of the `fitted` networks, or else new ones, from any `start`'s weights.
+    """Train copies of the networks in `start`, or else new ones.
 
     `blank` gives the task, the scaler and the prior. The `scored` cases are `valid`, or are among
     the training cases that are `held` out at first.
@@ -81,17 +90,25 @@ def train_networks(
     for member in range(config.n_estimators):
         with seeded(seeds, blank.device):
             network = (
-                deepcopy(fitted[member]) if fitted else _start(blank, start, backbone, config, data)
+                deepcopy(start.networks[member])
+                if start.networks
+                else _new(blank, start.backbone, backbone, config, data)
             )
-            n_holding = int(HOLDING * config.max_epochs)
+            n_holding = int(start.holding * config.max_epochs)
             holdout = Holdout(held, n_holding, partial(score, network)) if held.any() else None
             title = f"{architecture_name(backbone)} {member + 1}/{config.n_estimators}"
             epochs = train(network, blank, config, schema, data, valid, observers, title, holdout)
+        if start.networks and start.pace < 1:
+            _pull_back(network, start.networks[member], start.pace)
         if valid is not None:
             score(network)
         networks.append(network)
         histories.append(epochs)
     return Trained(networks, histories, torch.stack(outputs).mean(0) if outputs else None)
+
+
+def mean_outputs(blank: Model, networks: Sequence[Network], data: Labelled) -> Tensor:
+    return torch.stack([network_outputs(blank, network, data) for network in networks]).mean(0)
 
 
 @torch.no_grad()
@@ -109,7 +126,15 @@ def network_outputs(blank: Model, network: Network, data: Labelled) -> Tensor:
     return map_cases(outputs, data.panel, blank.scaler, max_steps).rows.cpu()
 
 
-def _start(
+@torch.no_grad()
+def _pull_back(network: Network, old: Network, pace: float) -> None:
+    """Between its old and its new weights, a network keeps both skills (Wortsman et al., 2022)."""
+    for new, before in zip(network.state_dict().values(), old.state_dict().values(), strict=True):
+        if new.is_floating_point():
+            new.lerp_(before, 1 - pace)
+
+
+def _new(
     blank: Model,
     start: Backbone | None,
     backbone: BackboneConfig,

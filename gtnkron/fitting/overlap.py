@@ -3,7 +3,6 @@
 import zlib
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import coo_array, csr_array
 
 from ..data.panel import Panel
@@ -14,14 +13,14 @@ STRETCH, VARIETY = 8, 6
 MAX_MATCHES = 256
 
 
-def copies(panel: Panel) -> np.ndarray:
-    """Return a code for each case, shared by identical ones, in order of first appearance."""
+def fingerprints(panel: Panel) -> np.ndarray:
+    """Return a checksum of each case, shared by identical ones."""
     prints = np.empty(len(panel), np.uint64)
     for indices in panel.chunks():
         for i, case in zip(indices, panel.read(indices), strict=True):
             values = case[:, : panel.lengths[i]].tobytes()
             prints[i] = zlib.crc32(values) << 32 | zlib.crc32(values[len(values) // 2 :])
-    return pd.factorize(prints)[0]
+    return prints.view(np.int64)
 
 
 def overlaps(panel: Panel) -> csr_array:

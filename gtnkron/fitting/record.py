@@ -18,6 +18,7 @@ from ..tasks import Task
 from ..training.config import TrainingConfig
 from ..training.net import Net
 from ..training.run import Epochs, make_net
+from .warm import Experience
 
 
 def conditioned(network: Network, scaler: Scaler, config: TrainingConfig) -> Network:
@@ -58,6 +59,7 @@ class Record:
     histories: tuple[Epochs, ...]
     """skorch's history of each member's last fit."""
     cv: CrossValidation
+    experience: Experience
     n_fits: int
     fit_seconds: float
 

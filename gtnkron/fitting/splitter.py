@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from ..data.labelled import Labelled
-from .overlap import copies, overlaps
+from .overlap import fingerprints, overlaps
 
 N_FOLDS = 5
 
@@ -28,8 +28,8 @@ class Splitter:
     """The number of cases in which a step occurs, on average."""
 
     @classmethod
-    def from_data(cls, data: Labelled) -> Self:
-        twins = copies(data.panel)
+    def from_data(cls, data: Labelled, prints: np.ndarray | None = None) -> Self:
+        twins = pd.factorize(fingerprints(data.panel) if prints is None else prints)[0]
         distinct = data[np.unique(twins, return_index=True)[1]]
         shared = overlaps(distinct.panel)
         lengths = distinct.panel.lengths

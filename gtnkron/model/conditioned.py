@@ -44,6 +44,8 @@ class Conditioned(Network):
     ) -> list[Tensor]:
         branches = self.backbone.branches(x, lengths) if self.training else None
         gain, shift = self._film(x, static)
+        if branches:  # The columns must also predict alone, so that the series only adds to them.
+            branches = [*branches, torch.zeros_like(gain)]
         return [
             self.head(torch.addcmul(shift, features, 1 + gain))
             for features in branches or [self.backbone.features(x, lengths)]

@@ -97,8 +97,9 @@ class Model(nn.Module):
 
     def doubt(self, table: Table) -> Tensor | None:
         """Return how unsure the ridges are of cases with these features, if the task can tell."""
-        outputs = self.ridges and self.task.unlink(self.prior) + self.ridges(table)
-        return None if outputs is None else self.task.doubt(self.task.link(outputs))
+        if self.ridges is None:
+            return None
+        return self.task.doubt(self.task.link(self.task.unlink(self.prior) + self.ridges(table)))
 
     def map(self, function: Callable[[Screened], Tensor], panel: Panel) -> Mapped:
         """Apply `function` to screened and scaled batches of a size that the parts can take."""

@@ -5,7 +5,6 @@ scikit-learn's encoders choose the quantiles and the categories. Only those are 
 
 import warnings
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -153,5 +152,7 @@ def _numbers(name: str, values: pd.Series) -> np.ndarray:
 def _texts(values: pd.Series) -> np.ndarray:
     """The category 3 is the category 3.0, since one NaN turns a column of integers into floats."""
     codes, distinct = pd.factorize(values)
-    texts = [str(int(v) if isinstance(v, Real) and v % 1 == 0 else v) for v in distinct]
+    texts = [
+        str(int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v) for v in distinct
+    ]
     return np.array(texts, object)[codes]

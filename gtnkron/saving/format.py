@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from ..data.schema import Schema
-from ..fitting.parameters import COUNT, WHOLE, check_params
+from ..fitting.parameters import AMOUNT, COUNT, WHOLE, check_params
 from ..fitting.record import (
     CrossValidation,
     Record,
@@ -21,6 +21,7 @@ from ..fitting.record import (
     epoch_numbers,
     new_network,
 )
+from ..fitting.warm import Experience
 from ..model.architectures import backbone_config, backbone_settings
 from ..model.conformal import CONFORMAL
 from ..model.features import FeatureSet
@@ -64,10 +65,12 @@ def flatten(record: Record) -> Plain:
         cv={"score": cv.score, "n_cases": cv.n_cases},
         blend=asdict(model.blend),
         histories=tuple(tuple(map(epoch_numbers, epochs)) for epochs in record.histories),
+        experience={k: v for k, v in vars(record.experience).items() if k != "fingerprints"},
         n_fits=record.n_fits,
         fit_seconds=record.fit_seconds,
     )
     saved.arrays.update({"cv.rows": cv.rows.astype(np.int32), "cv.values": cv.values})
+    saved.arrays["experience.fingerprints"] = record.experience.fingerprints
     return saved
 
 
@@ -77,6 +80,8 @@ def restore(saved: Plain) -> Record:
     cv = CrossValidation(
         **settings["cv"], rows=arrays.pop("cv.rows"), values=arrays.pop("cv.values")
     )
+    experience = Experience(arrays.pop("experience.fingerprints"), **settings["experience"])
+    _require(AMOUNT.holds(experience.n_cases), "a count is broken")
     task_fields = dict(settings["task"])
     task = TASKS[task_fields.pop("kind")](**task_fields)
     backbone = backbone_config(settings["backbone"])
@@ -112,7 +117,9 @@ def restore(saved: Plain) -> Record:
             ridges and Ridges.from_settings(ridges, features.widths, task.n_outputs),
             blend,
             Novelty(features.widths, schema.n_channels, **settings["novelty"]),
-            conformal and conformal(settings["n_conformal"], task.n_outputs, schema.n_channels),
+            conformal(settings["n_conformal"], task.n_outputs, schema.n_channels)
+            if conformal
+            else None,
         )
     fill(model, arrays)
     histories = tuple([dict(epoch) for epoch in epochs] for epochs in settings["histories"])
@@ -123,6 +130,7 @@ def restore(saved: Plain) -> Record:
         model,
         histories,
         cv,
+        experience,
         settings["n_fits"],
         settings["fit_seconds"],
     )

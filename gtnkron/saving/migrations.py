@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..fitting.warm import UNRECORDED
 from ..model.conformal import CONFORMAL
 from ..model.novelty import Novelty
 from ..model.screen import MARGIN
@@ -84,7 +85,8 @@ def _from_1(saved: Plain) -> Plain:
 
 def _from_2(saved: Plain) -> Plain:
     """Format 2 had one head on all its views, and a screen that erased what lay past its limits."""
-    settings, arrays = dict(saved.settings, format_version=3), dict(saved.arrays)
+    settings, arrays = dict(saved.settings), dict(saved.arrays)
+    settings["format_version"] = 3
     n_channels, is_encoder = settings["input"]["n_channels"], "task" not in settings
     longest = 2**31 if is_encoder else settings["backbone"]["length"]
     _screen_from_2(arrays, longest)
@@ -114,6 +116,10 @@ def _from_2(saved: Plain) -> Plain:
     if conformal := CONFORMAL.get(settings["task"]["kind"]):
         arrays |= _blank("conformal", conformal(0, n_outputs, n_channels))
     arrays |= {"cv.rows": np.zeros(0, np.int32), "cv.values": np.zeros((0, n_outputs), np.float32)}
+    # These counted a sample of the cases. Format 1 has neither.
+    n_cases = max(arrays["novelty.counts"].sum(), np.sum(arrays.get("ridges.n_seen", 0)))
+    settings["experience"] = {"n_cases": float(n_cases), "held_out": False}
+    arrays["experience.fingerprints"] = np.array([UNRECORDED], np.int64)
     return Plain(settings, arrays)
 
 
