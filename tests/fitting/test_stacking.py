@@ -31,16 +31,19 @@ def heights(n, seed):
 @pytest.mark.parametrize("pretrained", ["auto", False])
 @pytest.mark.parametrize("kind", ["two classes", "five", "overlapping windows", "copies"])
 def test_random_labels_get_no_confidence(kind, pretrained):
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(120, 32)), np.arange(120) % (5 if kind == "five" else 2)
-    if kind == "overlapping windows":
-        X, y = sliding_window_view(X.ravel(), 32)[:1600:4], rng.permutation(y[:20]).repeat(20)
-    if kind == "copies":
-        X, y = X[:90].repeat(2, 0), y[:90].repeat(2)
-    clf = whole(pretrained=pretrained, max_epochs=20).fit(X, y)
-    chance = 1 / len(clf.classes_)
-    assert clf.predict_proba(rng.normal(size=(200, 32))).max(1).mean() < chance + 0.1
-    assert clf.cv_score_ < chance + 0.25
+    excesses = []
+    for rng in map(
+        np.random.default_rng, range(3)
+    ):  # In one draw of twenty, luck looks like skill.
+        X, y = rng.normal(size=(120, 32)), np.arange(120) % (5 if kind == "five" else 2)
+        if kind == "overlapping windows":
+            X, y = sliding_window_view(X.ravel(), 32)[:800:4], rng.permutation(y[:20]).repeat(10)
+        if kind == "copies":
+            X, y = X[:60].repeat(2, 0), y[:60].repeat(2)
+        clf = whole(pretrained=pretrained).fit(X, y)
+        confidence = clf.predict_proba(rng.normal(size=(100, 32))).max(1).mean()
+        excesses.append(np.array([confidence, clf.cv_score_]) - 1 / len(clf.classes_))
+    assert (np.mean(excesses, 0) < [0.1, 0.15]).all()
 
 
 def test_the_blend_is_no_worse_than_its_best_part():
