@@ -4,15 +4,14 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import torch
-from gtnkron.views import VIEWS
-
-REMOVED = ("texture", "shape", "outline", "statistics", "bands", "similarity")
 
 from gtnkron import GTNClassifier
 from gtnkron.fitting import defaults
 from gtnkron.fitting.ridges import KERNELS
 from gtnkron.nn.pretrained import PretrainedEncoder
+from gtnkron.views import VIEWS
+
+REMOVED = ("texture", "shape", "outline", "statistics", "bands", "similarity")
 
 
 def _fitted_under(change: Any, random_state: int) -> GTNClassifier:

@@ -164,7 +164,7 @@ class NeuralEstimator(SeriesEstimator):
         if (score := self._record.cv.score) is None:
             raise AttributeError(
                 "This fit held no case out, so it has no cv_score_. That needs two cases or "
-                "groups for a class, and a fresh fit of two epochs or more, or else X_val."
+                "groups for a class, and a fresh fit of three batches or more, or else X_val."
             )
         return score
 

@@ -31,11 +31,13 @@ class HeldOut:
         return HeldOut(self.data[chosen], self.units[chosen], outputs)
 
 
-def prior_blend(ridge_loss: float | None, has_networks: bool, sharpness: float = 1.0) -> Blend:
-    """The networks take over as the ridges' loss nears 1, which is that of chance."""
+def prior_blend(
+    ridge_loss: float | None, share_read: float, has_networks: bool, sharpness: float
+) -> Blend:
+    """The ridges count for less if they read few of the cases, or have a loss near chance's 1."""
     if ridge_loss is None or not has_networks:
         return Blend(sharpness * has_networks, float(ridge_loss is not None))
-    skill = min(max(1 - ridge_loss, 0) / 0.1, 1)
+    skill = min(max(1 - ridge_loss, 0) / 0.1, 1) * share_read**0.25
     return Blend(
         sharpness * (1 - skill * (1 - NETWORKS)), min(sharpness, AGREEMENT) * skill * RIDGES
     )

@@ -4,6 +4,7 @@ Ridges on views and the networks each predict cases that they have not seen. Tho
 decide how much each counts, and give the sets, the intervals and the held-out score.
 """
 
+import math
 import time
 from collections.abc import Mapping
 from copy import deepcopy
@@ -267,7 +268,8 @@ def _hold_out(
     """Mark the cases that the networks leave out at first. A warm start may have seen any."""
     if for_good:
         return split.progress.hold_out(split.splitter, config.validation_fraction)
-    if split.valid is not None or job.previous or config.max_epochs < 2:
+    n_batches = config.max_epochs * math.ceil(len(split.data) / config.batch_size)
+    if split.valid is not None or job.previous or n_batches < 3:
         return np.zeros(len(split.data), bool)
     return split.splitter.hold_out(config.validation_fraction, seeds)
 
@@ -302,7 +304,12 @@ def _stack(
     """Return the blend, and the whole model's outputs for all cases that it can give them for."""
     fitted, splitter, old = viewed.fitted, split.splitter[viewed.sample], job.previous
     sharpness = 1 + 3 * config.label_smoothing
-    prior = prior_blend(fitted and fitted.loss, bool(trained.networks), sharpness)
+    prior = prior_blend(
+        fitted and fitted.loss,
+        len(viewed.sample) / len(split.data),
+        bool(trained.networks),
+        sharpness,
+    )
     # With every earlier case at hand, new evidence replaces the old.
     afresh = not old or (
         split.progress.covers and (trained.outputs is not None or not trained.networks)

@@ -22,11 +22,12 @@ from ..model.screen import Screened
 from ..nn.backbone import Backbone, BackboneConfig
 from ..nn.network import Network
 from ..training.augmenting import AUGMENTATIONS, jitter
+from ..training.batches import Holdout
 from ..training.config import TrainingConfig
 from ..training.devices import seeded
 from ..training.feeding import serve
 from ..training.harmless import harmless_strengths
-from ..training.run import Epochs, Holdout, Observers, train
+from ..training.run import Epochs, Observers, train
 from .record import conditioned, new_network
 
 # The share of its epochs for which a network leaves the held-out cases out.
@@ -85,7 +86,9 @@ def train_networks(
 
     def score(network: Network) -> None:
         assert scored is not None
+        was_training = network.training
         outputs.append(network_outputs(blank, network, scored))
+        network.train(was_training)
 
     for member in range(config.n_estimators):
         with seeded(seeds, blank.device):
@@ -94,7 +97,7 @@ def train_networks(
                 if start.networks
                 else _new(blank, start.backbone, backbone, config, data)
             )
-            n_holding = int(start.holding * config.max_epochs)
+            n_holding = int(start.holding * config.max_epochs) or start.holding
             holdout = Holdout(held, n_holding, partial(score, network)) if held.any() else None
             title = f"{architecture_name(backbone)} {member + 1}/{config.n_estimators}"
             epochs = train(network, blank, config, schema, data, valid, observers, title, holdout)

@@ -11,7 +11,6 @@ from torch import Tensor
 from ..data.labelled import Labelled
 from ..tasks import Task
 
-
 # Smoothing counts as this many cases whose targets are the prior.
 SMOOTHING = 0.25
 

@@ -1,8 +1,8 @@
 """Serve a panel as whole batches on a device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -51,6 +51,25 @@ class Store:
 
 
 @dataclass(eq=False)
+class Holdout:
+    """Cases that the first epochs replace by others, so that the network can be scored on them."""
+
+    cases: np.ndarray
+    n_epochs: float
+    """The epochs still to go before they train."""
+    score: Callable[[], Any] | None
+
+    def end(self) -> None:
+        """Score the network, unless that has been done."""
+        if self.score is not None:
+            self.score()
+        self.score = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"score": None}  # A checkpoint cannot hold a closure.
+
+
+@dataclass(eq=False)
 class Batches:
     """One pass over labelled cases for each iteration: shuffled, or else in their own order."""
 
@@ -64,9 +83,7 @@ class Batches:
     shuffle: bool = False
     changes: Sequence[tuple[Change, float]] = ()
     """The augmentations, with their strengths."""
-    held_out: np.ndarray | None = None
-    """Marks the cases that the first `n_holding` passes replace by others."""
-    n_holding: int = 0
+    holdout: Holdout | None = None
 
     def __post_init__(self) -> None:
         device, weights = self.scaler.device, self.data.weights
@@ -81,7 +98,22 @@ class Batches:
             yield Inputs(batch.x, batch.lengths, batch.weights, batch.static), batch.targets
 
     def batches(self) -> Iterator[Batch]:
-        plan, self.n_holding = self._plan(), self.n_holding - 1
+        holdout, holding = self.holdout, []
+        if holdout and holdout.n_epochs > 0:
+            holding = self._plan(holdout.cases)
+            n_holding = round(min(holdout.n_epochs, 1) * len(holding))
+            rest = self._plan()[n_holding:] if n_holding < len(holding) else []
+            holding, holdout.n_epochs = holding[:n_holding], holdout.n_epochs - 1
+        else:
+            rest = self._plan()
+        yield from self._serve(holding)
+        if holdout and rest:
+            holdout.end()
+        yield from self._serve(rest)
+
+    def _serve(self, plan: list[np.ndarray]) -> Iterator[Batch]:
+        if not plan:
+            return
         order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device)
         for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
             if self._store is None:
@@ -102,12 +134,12 @@ class Batches:
                 break
         return batches
 
-    def _plan(self) -> list[np.ndarray]:
+    def _plan(self, held: np.ndarray | None = None) -> list[np.ndarray]:
         """Cut the cases into even batches. Shuffled ones hold cases of similar length."""
         lengths, order = self.data.panel.lengths, np.arange(len(self.data))
-        if self.held_out is not None and self.n_holding > 0:
-            others = order[~self.held_out][torch.randperm(int((~self.held_out).sum())).numpy()]
-            order[self.held_out] = np.resize(others, self.held_out.sum())
+        if held is not None:
+            others = order[~held][torch.randperm(int((~held).sum())).numpy()]
+            order[held] = np.resize(others, held.sum())
         if self.shuffle:
             # Length often tells the class. The constant and the noise keep batches mixed where
             # padding is cheap.

@@ -1,7 +1,7 @@
 """What happens between training steps."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -65,26 +65,6 @@ class KeepBest(Callback):
 
     def on_train_end(self, net: NeuralNet, **_: Any) -> None:
         net.module_.load_state_dict(self.weights)
-
-
-class AfterEpochs(Callback):
-    """Call `function` once, after so many epochs or when training ends before that."""
-
-    def __init__(self, n_epochs: int, function: Callable[[], Any] | None) -> None:
-        self.n_epochs, self.function = n_epochs, function
-
-    def on_epoch_end(self, net: NeuralNet, **_: Any) -> None:
-        self.n_epochs -= 1
-        if not self.n_epochs:
-            self.on_train_end(net)
-
-    def on_train_end(self, net: NeuralNet, **_: Any) -> None:
-        if self.function is not None:
-            self.function()
-        self.function = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"n_epochs": 0, "function": None}  # A checkpoint cannot hold a closure.
 
 
 class EpochBar(Callback):

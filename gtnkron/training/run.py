@@ -1,11 +1,10 @@
 """Set a skorch net up from the configuration, and train it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 from skorch.callbacks import EarlyStopping, LoadInitState, PassthroughScoring
 from skorch.helper import predefined_split
 
@@ -15,7 +14,8 @@ from ..inputs.schema import read_like
 from ..model.model import Model
 from ..nn.network import Network
 from .augmenting import CHANGES
-from .callbacks import SCHEDULES, AfterEpochs, EpochBar, KeepBest, copied, unnamed
+from .batches import Holdout
+from .callbacks import SCHEDULES, EpochBar, KeepBest, copied, unnamed
 from .config import TrainingConfig
 from .feeding import Cases, Criterion, serve
 from .net import ClassifierNet, Net, RegressorNet
@@ -30,15 +30,6 @@ class Observers:
 
     callbacks: Sequence[Any] = ()
     verbose: int = 0
-
-
-@dataclass(frozen=True)
-class Holdout:
-    """Cases that the first epochs leave out, so that the network can be scored on them."""
-
-    cases: np.ndarray
-    n_epochs: int
-    score: Callable[[], Any]
 
 
 def make_net(
@@ -103,14 +94,15 @@ def train(
         config,
         schema,
         train_split=None if valid is None else predefined_split(_cases(valid)),
-        callbacks=list(_callbacks(config, model.task.metric_name, observers, title, holdout)),
-        iterator_train__held_out=holdout and holdout.cases,
-        iterator_train__n_holding=holdout.n_epochs if holdout else 0,
+        callbacks=list(_callbacks(config, model.task.metric_name, observers, title)),
+        iterator_train__holdout=holdout,
         replay=model.scaler.device.type == "cuda" and not (observers.callbacks or waits),
         verbose=observers.verbose,
     ).partial_fit(_cases(data))
     if net.has_diverged():
         raise net.divergence()
+    if holdout:
+        holdout.end()
     network.requires_grad_(True).zero_grad()  # A callback freezes weights for one fit only.
     return net.history.to_list()
 
@@ -120,14 +112,12 @@ def _cases(data: Labelled) -> Cases:
 
 
 def _callbacks(
-    config: TrainingConfig, metric: str, observers: Observers, title: str, holdout: Holdout | None
+    config: TrainingConfig, metric: str, observers: Observers, title: str
 ) -> Iterator[Any]:
     yield "task_metric", PassthroughScoring(metric, lower_is_better=False)
     yield from (("schedule", schedule()) for schedule in SCHEDULES[config.lr_schedule])
     if config.checkpoint != "last":
         yield "keep_best", KeepBest(config.checkpoint)
-    if holdout:
-        yield "holdout", AfterEpochs(holdout.n_epochs, holdout.score)
     if observers.verbose:
         yield "progress", EpochBar(title)
     yield from copied(observers.callbacks)
