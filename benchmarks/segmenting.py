@@ -105,9 +105,9 @@ def _offline(model: Any, predicted: Any, X: Any, y: Any, name: str) -> Iterator[
     yield "bouts shuffled", _accuracy(model.predict(X), y)
     X, y = ([bout[part] for own in bouts for bout in own] for part in (0, 1))
     truth, alone = _labelled(model.predict(X), y)
-    yield "each bout alone", 100 * np.mean(truth == alone)
+    yield "each bout alone", 100 * float(np.mean(truth == alone))
     if name == "HAPT":
-        yield "sitting alone", 100 * np.mean(alone[truth == SITTING] == SITTING)
+        yield "sitting alone", 100 * float(np.mean(alone[truth == SITTING] == SITTING))
 
 
 def _far_too_short(predicted: Any, y: Any) -> int:

@@ -80,9 +80,10 @@ class Stream:
             end = ceil_div(self._n_steps, self._every) * self._every
             self._read_windows(range(end, end + 1))
         self._choose(self._n_steps, self._n_steps, ends=True)
-        answers = self._answer(self._n_steps)
-        self._start()
-        return answers
+        try:
+            return self._answer(self._n_steps)
+        finally:  # The user may have turned the warning into an error.
+            self._start()
 
     def _read_windows(self, ends: range) -> None:
         """Add each window to the steps that were not yet due when it ended."""
@@ -98,9 +99,8 @@ class Stream:
                 values = windows.cpu().numpy().swapaxes(1, 2)
             for faded, (start, stop) in zip(values * self._fade[: sizes.max()], spans, strict=True):
                 first = max(start, stop - 1 - self.delay, self._first)
-                self._sums[first - self._first : stop - self._first] += faded[
-                    first - start : stop - start
-                ]
+                kept = faded[first - start : stop - start]
+                self._sums[first - self._first : stop - self._first] += kept
                 if stop % self._every == 0:
                     self._choose(min(stop, stop + self._every - 1 - self.delay), stop, ends=False)
 

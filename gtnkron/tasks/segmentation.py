@@ -61,8 +61,9 @@ class Segmentation(Classification):
         """Take the stride and the context, unless they are given, from the segments' lengths."""
         labels, sizes = _segments(y, panel)
         check_are_classes(labels, sizes)
-        classes = find_classes(labels := check_kind(labels, "y"))
-        codes = encode(labels, classes, "y")
+        places, distinct = pd.factorize(labels)
+        classes = find_classes(distinct := check_kind(distinct, "y"))
+        codes = encode(distinct, classes, "y")[places]
         by_class = [sizes[codes == code] for code in range(len(classes))]
         usual = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")  # The median step's.
         near = max(FEWEST_STEPS, CONTEXT_SHARE * usual)
