@@ -159,4 +159,7 @@ def tables(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     order = [f"{dataset}: {model}" for dataset in LOADERS for model in OURS | PEERS]
     for name, shown in columns.items():
         means = rows.reindex(columns=shown).groupby(names).mean().reindex(order).dropna(how="all")
-        yield f"segmenting-{name}", means.rename(columns={"fit_s": "fit, s"})
+        means = means.rename(columns={"fit_s": "fit, s"})
+        if "far too short" in means:
+            means["far too short"] = means["far too short"].map("{:.0f}".format)
+        yield f"segmenting-{name}", means
