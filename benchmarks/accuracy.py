@@ -48,8 +48,8 @@ EXPERIMENTS = {
     "ucr-ablation": grid(UCR, ["no training", *models.ENCODER_ABLATIONS], 1),
     "field": grid(FIELD, ["field's method", "MiniRocket"], 1) + grid(FIELD, ["GTN"]),
     # The default's two halves, each alone.
-    "parts": grid([*SHORT, *FIELD, *UCR], ["GTN network", "no training"], 1)
-    + grid(LONG, ["KronTime network", "no training"], 1),
+    "parts": grid([*SHORT, *FIELD], ["GTN, no ridges", "no training"], 1)
+    + grid(LONG, ["KronTime, no ridges", "no training"], 1),
     "few": grid(FEW, ["GTN", "MiniRocket"], on="four a class"),
     "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
     "ensemble": grid(UEA, ["GTN network ×5", "GTN network"]),

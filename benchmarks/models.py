@@ -74,6 +74,8 @@ MODELS: Models = {
     "GTN": GTNClassifier,
     "GTN network": gtn_network,
     "GTN network ×5": partial(gtn_network, n_estimators=5),
+    "GTN, no ridges": gtn_network,
+    "KronTime, no ridges": krontime_network,
     "no training": partial(GTNClassifier, max_epochs=0),
     "GTN paper": GTNClassifier.from_paper,
     "KronTime": KronTimeClassifier,

@@ -96,10 +96,10 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     yield "long", accuracies(test, LONG, ["KronTime", "MiniRocket"])
     yield "ucr", accuracies(test, UCR, list(OURS_ON_UCR), others=published.UCR)
     yield "ucr-summary", summary(test, UCR, [*OURS_ON_UCR, *ROCKETS], published.UCR)
-    yield "short-summary", summary(test, SHORT, ["GTN", "GTN network", "no training", *ROCKETS])
+    yield "short-summary", summary(test, SHORT, ["GTN", "GTN, no ridges", "no training", *ROCKETS])
     yield "field", field(test)
     yield "held-out", held_out(test)
-    names = ["KronTime", "KronTime network", "no training", "MiniRocket"]
+    names = ["KronTime", "KronTime, no ridges", "no training", "MiniRocket"]
     yield "long-summary", summary(test, LONG, names)
     yield "ucr-ablation", encoder_ablation(test)
     yield "few", accuracies(runs[runs.scored_on == "four a class"], FEW, ["GTN", "MiniRocket"])
@@ -194,7 +194,7 @@ SUITES = {
 def field(runs: pd.DataFrame) -> pd.DataFrame:
     """EEG is scored by AUC, and the rest by accuracy."""
     runs = runs.assign(accuracy=runs.reindex(columns=["AUC"]).AUC.fillna(runs.accuracy))
-    names = ["GTN", "no training", "GTN network", "field's method", "MiniRocket"]
+    names = ["GTN", "GTN, no ridges", "no training", "field's method", "MiniRocket"]
     table = accuracies(runs, FIELD, names)
     seconds = summary(runs, FIELD, names)[["fit, s", "predict, s"]].sum(axis=1, min_count=2)
     return pd.concat([table, seconds.to_frame("**seconds**").T]).rename_axis("dataset")
