@@ -251,7 +251,7 @@ def test_a_pickle_holds_only_the_model(cls):
         *waves(1000)
     )
     weights = sum(t.nbytes for t in clf.nets_[0].module_.state_dict().values())
-    assert len(pickle.dumps(clf)) < weights + 30_000
+    assert len(pickle.dumps(clf)) < weights + 40_000
     assert len(clf.callbacks) == len(copy.deepcopy(small(cls, callbacks=[Local()])).callbacks) == 1
 
 

@@ -65,7 +65,9 @@ def fit_ridges(
     shares /= shares.sum()
     outputs = gain * torch.tensordot(torch.from_numpy(shares).float(), scores, 1)
     if scorable.any():
-        offset = evidence.offset(own := outputs[torch.from_numpy(scorable)])
+        own = outputs[torch.from_numpy(scorable)]
+        # A class that is never held out has a rate of zero there, and would be shifted away.
+        offset = evidence.offset(own) if set(data.strata[scorable]) == set(data.strata) else offset
         loss = float(evidence.loss(own + offset) / evidence.loss(0 * own).clamp(min=1e-9))
 
     named = dict(zip(parts, shares.tolist(), strict=True))

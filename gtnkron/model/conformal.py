@@ -35,7 +35,7 @@ class Conformal(nn.Module):
                 warnings.warn(
                     f"Too few cases: a coverage of {coverage} needs {needed} that were held out, "
                     f"and this model has {len(known)}. So nothing is ruled out. Ask for a lower "
-                    "coverage, fit on more cases, or pass X_val and y_val to fit.",
+                    "coverage, or fit again: on more cases, with X_val, or in this version.",
                     stacklevel=3,
                 )
             rank = max(1, math.ceil((len(known) + 1) * coverage - 1e-9))

@@ -17,6 +17,8 @@ from ..data.panel import Panel
 MARGIN = 0.25
 # A channel is off scale if it is this many times weaker or stronger than every training case.
 WEAKER, STRONGER = 20, 6
+# So many ordinary values in a row show that a strong channel is in the right units.
+ORDINARY = 4
 # A rest lasts this share of the usual length, and so many steps if it is flat, or only faint.
 REST, FLAT_STEPS, FAINT_STEPS = 1 / 8, 3, 8
 
@@ -97,6 +99,8 @@ class Screen(nn.Module):
         _widen(self.scale, torch.stack([weakest, strongest]))
         low, high = torch.cat(flat, 2).double()
         _widen(self.flat_levels, _span(low, low == high))
+        # A channel that rests at several levels holds counts or states, and may rest at any.
+        self.flat_levels = self.span.where(self.flat_levels.diff(dim=0) > 0, self.flat_levels)
         self.length = self.length.clamp(min=usual)
         _widen(self.length_span, torch.tensor([panel.lengths.min(), panel.lengths.max()]))
 
@@ -130,7 +134,12 @@ class Screen(nn.Module):
             least = self.scale[0] * (count / self.length).clamp(max=1) ** 2
             faint = (high > low) & (high.maximum(-low) < least)
             beyond = held & ((x - self.center.to(x.dtype)).abs() > self.scale[1].to(x.dtype))
-            off_scale = (faint | (beyond.sum(2, keepdim=True) > 0.9 * count)) & watched
+            # Unlike a long event, a change of units leaves no stretch ordinary.
+            stretches = F.pad((held & ~beyond).float(), (0, ORDINARY)).unfold(2, ORDINARY, 1).sum(3)
+            strong = (beyond.sum(2, keepdim=True) > 0.9 * count) & (
+                stretches.amax(2, True) < ORDINARY
+            )
+            off_scale = (faint | strong) & watched
             faulty = faulty | (2 * off_scale.sum(1, keepdim=True) > watched.sum())
             # A case that lies to one side of the centre keeps its shape: the limits move with it.
             offset = self.center.clamp(low, high) - self.center
@@ -151,7 +160,10 @@ class Screen(nn.Module):
     def excess(self, panel: Panel) -> np.ndarray:
         """Return how far each case passes the limits, in training ranges."""
         excess, (floor, ceiling) = np.zeros(len(panel)), self.limits
-        ranges = torch.where(self.span[1] > self.span[0], self.span[1] - self.span[0], math.inf)
+        # For a channel that was constant, any change beyond float32's rounding counts.
+        least = 1e-6 * self.span[1].abs().clamp(min=1) * (self.span[1] == self.span[0])
+        floor, ceiling = floor - least, ceiling + least
+        ranges = (self.span[1] - self.span[0]).maximum(least).nan_to_num(math.inf)
         for indices in panel.chunks():
             x = torch.from_numpy(panel.read(indices))
             low, high = _span(x, _held(x, torch.tensor(panel.lengths[indices])))

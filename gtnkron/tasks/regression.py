@@ -87,7 +87,8 @@ class Regression(ColumnsTask):
     def held_out_score(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> float:
         errors = (outputs - targets).square().nanmean(0)
         variances = (targets - targets.nanmean(0)).square().nanmean(0)
-        return float((1 - errors / variances).nan_to_num(0, 0, 0).mean())
+        scores = (1 - errors / variances).nan_to_num(0, 0, 0).numpy()
+        return float(np.where(self.spread > 0, scores, 1).mean())
 
     def nats(self, loss: Tensor) -> Tensor:
         """The errors are taken as normal, with the variance that they show."""

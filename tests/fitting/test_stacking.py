@@ -165,3 +165,10 @@ def test_the_resolved_parameters_fit_the_same_model(cls, shape):
     assert_close(
         cls(**first.resolved_params_).fit(X, y).predict_proba(X), first.predict_proba(X), 0
     )
+
+
+def test_a_class_from_one_subject_is_still_predicted():
+    (X, _), y = waves(90), np.arange(90) % 3
+    X, groups = X * (1 + 0.3 * y[:, None, None]), np.where(y == 2, -1, np.arange(90) // 15)
+    clf = whole(max_epochs=0).fit(X, y, groups=groups)
+    assert np.mean(clf.predict(1.6 * waves(seed=1)[0]) == 2) > 0.9

@@ -56,3 +56,11 @@ def test_it_holds_when_each_class_is_one_group_or_is_at_rest():
     cases[60:], labels[60:] = 0, 2
     clf = small(GTNClassifier, max_epochs=1).fit(cases, labels, groups=labels)
     assert flagged(clf, [*3 * X_test, *1000 * X_test]) == 1
+
+
+def test_a_constant_channel_that_moves_is_flagged():
+    cases = waves(60)[0] * np.array([[1], [0], [1]]) + 518.67
+    encoder = SeriesEncoder().fit(cases)
+    assert flagged(encoder, cases.astype(np.float32)) < 0.1
+    cases[:, 1, 30:] += 1
+    assert flagged(encoder, cases) == 1

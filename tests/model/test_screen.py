@@ -245,3 +245,10 @@ def test_a_regressor_warns_of_cases_far_longer_than_it_knows():
     with pytest.warns(UserWarning, match="384 steps, but the training cases had 128"):
         model.predict(long)
     assert model.novelty(long) > model.novelty_threshold_
+
+
+def test_a_huge_event_may_fill_nearly_a_whole_case():
+    stepped, steps = np.arange(60) % 2, np.arange(128)
+    cases = impacts(np.zeros(60)) + 3 * stepped[:, None] * (steps > np.arange(5, 65)[:, None])
+    clf = GTNClassifier(max_epochs=0, random_state=0).fit(cases, stepped)
+    assert clf.predict(impacts([0, 0], 1) + np.array([[30], [3e6]]) * (steps > 5)).all()
