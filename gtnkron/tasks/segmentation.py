@@ -85,6 +85,12 @@ class Segmentation(Classification):
         return ("splice",) * self.spliced + ("shorten",)
 
     @property
+    def n_updates(self) -> int:  # type: ignore[override]
+        """Brief events call for a fine stride, and few of those windows fit in a batch."""
+        is_fine = self.spliced and self.hop > 2 * FEWEST_TOKENS * self.stride
+        return Classification.n_updates * (2 if is_fine else 1)
+
+    @property
     def prior_shape(self) -> tuple[int, ...]:
         return (self.n_outputs, 1)
 
