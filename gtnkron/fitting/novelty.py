@@ -13,7 +13,7 @@ from ..model.scaling import Scaler
 from .splitter import Splitter
 
 # The views in which a case is compared with the training cases.
-NOVELTY_VIEWS = ("texture", "shape", "statistics", "bands", "lines", "covariance")
+NOVELTY_VIEWS = ("texture", "shape", "statistics", "bands", "lines", "covariance", "static")
 
 
 def fit_novelty(

@@ -40,11 +40,11 @@ class Ridge:
         units = np.arange(n_cases) if units is None else units
         means = root.square() @ features / n_cases
         rows = (features - means) * (root[:, None] / width**0.5)
-        parts = (rows, _exact(root[:, None]), _exact(targets * root[:, None]))
-        system = _System(*parts, units)
+        roots, weighted = _exact(root[:, None]), _exact(targets * root[:, None])
+        system = _System(rows, roots, weighted, units)
         if penalty is None and n_cases > SEARCH_CASES:
             some = np.random.default_rng(0).permutation(n_cases)[:SEARCH_CASES]
-            penalty = _System(*(t[torch.from_numpy(some)] for t in parts), units[some]).search()
+            penalty = _System(rows[some], roots[some], weighted[some], units[some]).search()
         self.penalty = system.search() if penalty is None else penalty
         errors, solution = system.solve(self.penalty)
         self.held_out = targets - errors.to(targets.dtype).to(targets.device) / root[:, None]

@@ -81,13 +81,13 @@ class Screen(nn.Module):
             self.zero_ends |= ends.any(1) | runs.any()
             x = torch.where(held, x, math.nan)
             some = x[..., :: 1 + x.shape[2] // 200]
-            quartiles = some.nanquantile(x.new_tensor([0.25, 0.75]), 2, keepdim=True)
-            cases.append(torch.cat([_span(x, held), quartiles]).double())
+            middle = some.nanquantile(x.new_tensor([0.25, 0.75]), 2, keepdim=True)
+            cases.append(torch.cat([_span(x, held), middle]).double())
             flat.append(_block_spans(x, max(FLAT_STEPS, int(REST * usual))))
             faint.append(_block_spans(x, max(FAINT_STEPS, int(REST * usual))))
         low, high, *quartiles = torch.cat(cases, 1)
         if not self.length:
-            self.center = (sum(quartiles) / 2).nanmedian(0).values.nan_to_num()
+            self.center = torch.stack(quartiles).mean(0).nanmedian(0).values.nan_to_num()
         bulk = torch.stack([(q - self.center).abs() for q in quartiles]).nan_to_num().amax((0, 1))
         ranges = torch.where(high > low, high - low, math.nan)
         peaks, rests = high.maximum(-low), torch.cat(faint, 2).abs().amax(0).double()

@@ -27,7 +27,7 @@ def channel_attention(clf: Any, case: Any, *, layer: int = -1, ax: Any = None) -
     ax : two matplotlib Axes, optional
         Where to draw.
     """
-    weights, series = _gtn_map(clf, case, "channel", layer)[0], Case.of(clf, case)
+    weights, series = _gtn_map(clf, case, "channel", layer)[0], Case.read(clf, case)
     filled = pd.DataFrame(series.values.T).interpolate(limit_direction="both").fillna(0)
     coarse = means(filled.to_numpy(float).T, stretches(len(filled), DTW_POINTS))
     distances = dtw.distance_matrix_fast(np.ascontiguousarray(coarse), parallel=False)
@@ -56,7 +56,7 @@ def step_attention(clf: Any, case: Any, *, layer: int = -1, ax: Any = None) -> n
     ax : two matplotlib Axes, optional
         Where to draw.
     """
-    (weights, spans), series = _gtn_map(clf, case, "step", layer), Case.of(clf, case)
+    (weights, spans), series = _gtn_map(clf, case, "step", layer), Case.read(clf, case)
     tokens = np.repeat(np.arange(len(spans)), np.diff(spans)[:, 0])
     steps = pd.DataFrame(series.values.T, dtype=float).groupby(tokens).mean()
     distances = nan_euclidean_distances(steps - steps.mean())
@@ -92,7 +92,7 @@ def channel_pairs(
     ax : 2 × n matplotlib Axes, optional
         Where to draw.
     """
-    weights, series = _gtn_map(clf, case, "channel", layer)[0], Case.of(clf, case)
+    weights, series = _gtn_map(clf, case, "channel", layer)[0], Case.read(clf, case)
     if len(weights) < 2:
         raise ValueError("A model of one channel has no pairs of channels to draw.")
     # A masked tower attends one way only, so each pair counts by its stronger direction.
@@ -121,7 +121,7 @@ def level_attention(clf: Any, case: Any, *, ax: Any = None) -> np.ndarray:
     ax : 1 + levels matplotlib Axes, optional
         Where to draw.
     """
-    maps, series = ours(clf).attention_maps([case])[0], Case.of(clf, case)
+    maps, series = ours(clf).attention_maps([case])[0], Case.read(clf, case)
     if not hasattr(maps, "levels"):
         raise ValueError("Only KronTime has levels. For a GTN, use step_attention.")
     starts = stretches(len(maps.spans), MAX_POINTS)

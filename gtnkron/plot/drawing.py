@@ -68,7 +68,7 @@ class Case:
     """The step of each of the user's rows, if the two differ."""
 
     @classmethod
-    def of(cls, clf: Any, case: Any) -> Self:
+    def read(cls, clf: Any, case: Any) -> Self:
         return cls.first(clf, [case])
 
     @classmethod

@@ -31,7 +31,7 @@ def attribution(clf: Any, case: Any, *, target: Any = None, ax: Axes | None = No
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    series = Case.of(clf, case)
+    series = Case.read(clf, case)
     if target is None and is_classifier(clf):
         target = clf.classes_[clf.predict_proba([case]).argmax()]
     (shares,) = clf.attribute([series.values], target)
@@ -64,7 +64,7 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
         Where to draw.
     """
     recording = convert_case(recording)
-    series, bands = Case.of(segmenter, recording), {}
+    series, bands = Case.read(segmenter, recording), {}
     if y is not None:
         (bands["true"],) = row_labels([recording], [recording], [y], "y")
     bands["predicted"] = np.asarray(segmenter.predict([recording])[0])

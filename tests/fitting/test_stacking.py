@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
 from skorch.callbacks import Callback
 
@@ -172,3 +173,17 @@ def test_a_class_from_one_subject_is_still_predicted():
     X, groups = X * (1 + 0.3 * y[:, None, None]), np.where(y == 2, -1, np.arange(90) // 15)
     clf = whole(max_epochs=0).fit(X, y, groups=groups)
     assert np.mean(clf.predict(1.6 * waves(seed=1)[0]) == 2) > 0.9
+
+
+def test_intervals_follow_the_new_cases_of_a_warm_start():
+    model = whole(GTNRegressor, max_epochs=0, warm_start=True).fit(*heights(200, 0)[:2])
+    (X, y, _), (X_new, y_new, _) = heights(100, 1), heights(300, 2)
+    low, high = model.fit(X, y + 3).predict_interval(X_new).T
+    assert np.mean((low <= y_new + 3) & (y_new + 3 <= high)) > 0.85
+
+
+def test_cases_that_trained_the_pretrained_model_are_not_held_out():
+    X, y = np.random.default_rng(0).normal(size=(40, 32)), np.arange(40) % 2
+    source = FrozenEstimator(whole(pretrained=False, max_epochs=2).fit(X[:30], y[:30]))
+    clf = whole(pretrained=source, max_epochs=0).fit(X, y)
+    assert np.isnan(clf.cv_predictions_[:, 0]).tolist() == [True] * 30 + [False] * 10
