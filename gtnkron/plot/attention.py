@@ -97,7 +97,9 @@ def channel_pairs(
         raise ValueError("A model of one channel has no pairs of channels to draw.")
     # A masked tower attends one way only, so each pair counts by its stronger direction.
     strength = np.maximum(weights, weights.T)
-    pairs = sorted(zip(*np.tril_indices(len(weights), -1), strict=True), key=lambda p: -strength[p])
+    pairs = sorted(
+        ((i, j) for i in range(len(weights)) for j in range(i)), key=lambda p: -strength[p]
+    )
     n = min(n, len(pairs))
     ax = axes(ax, (4.5 * n, 5), rows=2, columns=n)
     chosen = [("Most", p) for p in pairs[:n]] + [("Least", p) for p in pairs[::-1][:n]]
