@@ -150,6 +150,7 @@ def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator
         if features and (static := blank.scaler.static) and static.width:
             features["static"] = Features(Static(panel.n_channels, static.width), panel.n_channels)
         if job.source:
+            memory.check_size(job.source.model.networks[0].backbone, panel, job.device, None)
             features["pretrained"] = transferred_view(job.source, blank.scaler)
     if not features:
         if job.params["max_epochs"] == 0:
