@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from . import models, published, segmenting, store, tables
+from . import knowledge, models, published, segmenting, store, tables
 from .datasets import LONG, SHORT, UCR
 
 # A page marks the place of a table with two comments.
@@ -35,6 +35,8 @@ def main(args: Namespace) -> None:
         found |= dict(segmenting.tables(segmented))
     if len(novel := store.read(args.results / "novelty.jsonl")):
         found["novelty"] = tables.novelty_table(novel)
+    if len(known := store.read(args.results / "knowledge.jsonl")):
+        found |= dict(knowledge.tables(known))
     if len(faults):
         found["faults"] = tables.fault_table(faults)
     if len(cuda_runs):

@@ -70,6 +70,26 @@ def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
     assert all(numbers(part) for part in (tmp_path / "page.md").read_text().split("table:")[1:])
 
 
+def test_knowledge_experiments_run_and_reach_the_docs(tmp_path):
+    rng, cases = np.random.default_rng(0), np.arange(16)
+    parts = {"X": rng.normal(size=(16, 1, 16)), "len": [16] * 16, "y": (cases % 4).astype(str)}
+    parts |= {"group": cases // 8, "static": rng.uniform(1, 2, (16, 4))}
+    steps = {"X": rng.normal(size=(4, 1, 1200)), "len": [1200] * 4, "subject": [1, 1, 2, 2]}
+    steps["y"] = np.tile(1 + np.arange(1200) // 600, (4, 1))
+    sets = dict.fromkeys(["AUSLAN", "field/MITBIH", "field/MyoFemale0", "field/MyoMale0"], parts)
+    for name, own in (sets | {"tasks/HAPT": steps}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        both = {f"{key}_{s}": v for s in ("train", "test") for key, v in own.items()}
+        np.savez(tmp_path / name, **both)
+    places = ("--tiny", "--data", tmp_path, "--results", tmp_path)
+    benchmark("knowledge", *places, "--datasets", "AUSLAN", "MITBIH", "MyoMale0", "HAPT")
+    names = ("heartbeats", "noise", "transfer", "new-subject", "new-wearer")
+    slots = [f"<!-- table: knowledge-{name} -->\n<!-- end -->" for name in names]
+    (tmp_path / "page.md").write_text("\n".join(slots))
+    benchmark("report", "--results", tmp_path, "--docs", tmp_path)
+    assert all(numbers(part) for part in (tmp_path / "page.md").read_text().split("table:")[1:])
+
+
 @pytest.mark.parametrize("name", speed.MEASUREMENTS)
 def test_speed_measurement(name, tmp_path):
     benchmark("speed", name, "--tiny", "--results", tmp_path)
