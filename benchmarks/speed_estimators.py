@@ -122,7 +122,7 @@ def checks(args: Namespace) -> Rows:
     for name, dataset in (("GTN", "NATOPS"), ("GTN", "ArabicDigits"), ("KronTime", "HeartPCGECG")):
         train, test = datasets.load("UnitTest" if args.tiny else dataset, args.data)
         predict = partial(make(name, args, max_epochs=1).fit(*train).predict_proba, test.cases)
-        unchecked = patch.object(Screen, "_suspects", lambda *_: False)(predict)
+        unchecked = patch.object(Screen, "_is_suspect", lambda *_: False)(predict)
         whole, bare = side_by_side(predict, unchecked, repeats=7)
         yield {"dataset": dataset, "predict, ms": 1e3 * whole, "added, %": 100 * (whole / bare - 1)}
 

@@ -192,7 +192,7 @@ def test_the_summary_of_long_series_agrees_with_the_cpu(cls):
     others = [cases[0], cases[1, :, :900]]
     on_gpu = clf.predict_proba(others)
     assert_close(on_gpu, clf.set_params(device="cpu").predict_proba(others), 1e-4)
-    assert clf.resolved_params_["probe_share"] > 0
+    assert clf.part_weights_["bands"] > 0
 
 
 def test_the_other_estimators_agree_with_the_cpu():
