@@ -32,7 +32,7 @@ def _bands(X: np.ndarray) -> np.ndarray:
 
 
 def _time_domain(X: np.ndarray) -> np.ndarray:
-    """Hudgins' features of EMG: amplitude, waveform length, zero crossings and turns."""
+    """Hudgins' features of EMG: log amplitude and waveform length, zero crossings and turns."""
     slopes = np.diff(X)
     counts = [(x[..., 1:] * x[..., :-1] < 0).sum(2) for x in (X, slopes)]
-    return np.hstack([abs(X).mean(2), abs(slopes).sum(2), *counts])
+    return np.hstack([np.log1p(abs(X).mean(2)), np.log1p(abs(slopes).sum(2)), *counts])
