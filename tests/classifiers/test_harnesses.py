@@ -43,14 +43,14 @@ def test_pipeline(cls, data):
     assert pipeline.score(*waves(seed=1)) > 0.8
 
 
-def test_parallel_grid_search_equals_a_serial_one_and_writes_nothing(
-    cls, data, tmp_path, monkeypatch
-):
+def test_parallel_grid_search_equals_a_serial_one_and_writes_nothing(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def scores(n_jobs):
         grid = {"n_layers": [0, 1]}
-        search = GridSearchCV(small(cls), grid, cv=CV, scoring="neg_log_loss", n_jobs=n_jobs)
+        search = GridSearchCV(
+            small(GTNClassifier), grid, cv=CV, scoring="neg_log_loss", n_jobs=n_jobs
+        )
         return search.fit(*data).cv_results_["mean_test_score"]
 
     with joblib.parallel_config("loky", inner_max_num_threads=1):

@@ -70,7 +70,9 @@ def test_a_shift_is_circular_within_each_case(lengths, seed):
 @pytest.mark.parametrize("name", CHANGES)
 def test_augmentation_stays_on_the_device(name):
     x, lengths = torch.empty(4, 3, 600, device="meta"), torch.tensor([600] * 4, device="meta")
-    batch = augment(Batch(x, lengths, x[:, :1].long(), x[:, :1]), [(CHANGES[name], 1.0)])
+    batch = augment(
+        Batch(x, lengths, x[:, :1].long(), x[:, :1], x[:, 0, :2]), [(CHANGES[name], 1.0)]
+    )
     assert all(part.is_meta for part in batch)
 
 
@@ -80,7 +82,7 @@ def test_labels_of_steps_move_with_the_signal(name, lengths, seed):
     torch.manual_seed(seed)
     clock = torch.arange(max(lengths)).expand(len(lengths), 1, -1)
     batch = Batch(clock.float(), torch.tensor(lengths), clock, 1.0 + clock)
-    x, kept, targets, weights = augment(batch, [(CHANGES[name], 1.0)])
+    x, kept, targets, weights, _ = augment(batch, [(CHANGES[name], 1.0)])
     real = torch.arange(x.shape[2]) < kept[:, None, None]
     assert (x - targets)[real].abs().max() <= 0.501
     assert weights.equal((1.0 + targets) * real)
