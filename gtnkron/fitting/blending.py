@@ -1,4 +1,4 @@
-"""Weigh the networks against the ridges, and gather the whole model's held-out predictions."""
+"""The prior weights of the networks and the ridges, and how evidence moves them."""
 
 from dataclasses import dataclass
 

@@ -87,8 +87,7 @@ def _start(job: Job, blank: Model, split: Split) -> tuple[Job, Start]:
         if networks and split.progress.pace(0) < 1:
             some = split.data[split.splitter.sample(N_TRIED, np.random.default_rng(0))]
             evidence = Evidence.from_data(some, job.task, blank.prior)
-            outputs = mean_outputs(blank, networks, some)
-            loss = float(evidence.loss(outputs) / evidence.loss(0 * outputs).clamp(min=1e-9))
+            loss = evidence.relative_loss(mean_outputs(blank, networks, some))
         return job, Start(networks, pace=split.progress.pace(loss))
     if job.source and (design := inherited_design(job.source, job.backbone, job.params)):
         return replace(job, backbone=design), Start(backbone=job.source.model.networks[0].backbone)

@@ -68,7 +68,7 @@ def fit_ridges(
         own = outputs[torch.from_numpy(scorable)]
         # A class that is never held out has a rate of zero there, and would be shifted away.
         offset = evidence.offset(own) if set(data.strata[scorable]) == set(data.strata) else offset
-        loss = float(evidence.loss(own + offset) / evidence.loss(0 * own).clamp(min=1e-9))
+        loss = evidence.relative_loss(own + offset)
 
     named = dict(zip(parts, shares.tolist(), strict=True))
     ridges = Ridges({k: p for k, p in parts.items() if named[k]}, named, task.n_outputs)
@@ -97,8 +97,7 @@ def update_ridges(
     inputs: dict[str, Tensor] = {name: part.inputs(table) for name, part in ridges.parts.items()}  # type: ignore[operator]
     _add(ridges, {k: _solve(k, x, errors, data, splitter) for k, x in inputs.items()}, pace)
     evidence, outputs = Evidence.from_data(data, task, prior), fitted(table).cpu()
-    loss = evidence.loss(outputs) / evidence.loss(0 * outputs).clamp(min=1e-9)
-    return FittedRidges(ridges, outputs, float(loss))
+    return FittedRidges(ridges, outputs, evidence.relative_loss(outputs))
 
 
 def _new_parts(

@@ -46,6 +46,10 @@ class Evidence:
     def loss(self, outputs: Tensor) -> Tensor:
         return (self.losses(outputs) * self.votes).sum()
 
+    def relative_loss(self, outputs: Tensor) -> float:
+        """Return the loss over that of chance."""
+        return float(self.loss(outputs) / self.loss(0 * outputs).clamp(min=1e-9))
+
     def nats(self, outputs: Tensor) -> Tensor:
         return self.n_cases * self.task.nats(self.loss(outputs))
 

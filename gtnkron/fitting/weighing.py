@@ -1,4 +1,4 @@
-"""Choose the cases on which the networks are weighed against the ridges, and weigh them."""
+"""Gather the held-out outputs of the networks and the ridges, and fit their blend to them."""
 
 from dataclasses import astuple, replace
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..data.panel import Panel
 from ..nn.series import standardize
-from .screen import Screen, Screened
+from .screen import Screen, Screened, held_values
 from .static import StaticEncoder
 
 # Scaled values are clipped here, so that their squares and sums stay finite in float32.
@@ -95,7 +95,7 @@ class Scaler(nn.Module):
         x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
         if not panel.has_gaps:
             return self._scale(Screened(x, lengths if lengths.min() < x.shape[2] else None))
-        held = ~x.isnan() & (torch.arange(x.shape[2]) < lengths[:, None, None])
+        held = held_values(x, lengths)
         return self._scale(Screened(x, lengths, held.any(1), ~held.any(2, keepdim=True)))
 
     def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:

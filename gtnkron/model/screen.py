@@ -74,7 +74,7 @@ class Screen(nn.Module):
         zero_run = min(max(FLAT_STEPS, usual // 32), FAINT_STEPS)
         for indices in panel.chunks():
             x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
-            held = _held(x, lengths)
+            held = held_values(x, lengths)
             zeros = (~held | (x == 0)).all(1) & held.any(1)
             ends = torch.stack([zeros[:, 0], zeros[torch.arange(len(x)), lengths - 1]])
             runs = F.pad(zeros, (0, zero_run)).unfold(1, zero_run, 1).all(2)
@@ -120,10 +120,10 @@ class Screen(nn.Module):
             starts = torch.where(data, steps, x.shape[2]).amin(1).minimum(lengths - 1)
             moved = (steps + starts[:, None, None]).clamp(max=x.shape[2] - 1)
             x, lengths = x.gather(2, moved.expand(-1, x.shape[1], -1)), lengths - starts
-        lengths = ((steps + 1) * (_held(x, lengths) & ((x != 0) | self.zero_ends[1])).any(1)).amax(
-            1
-        )
-        held, watched = _held(x, lengths), self.span[1] > self.span[0]
+        lengths = (
+            (steps + 1) * (held_values(x, lengths) & ((x != 0) | self.zero_ends[1])).any(1)
+        ).amax(1)
+        held, watched = held_values(x, lengths), self.span[1] > self.span[0]
         (low, high), count = _span(x, held), held.sum(2, keepdim=True)
 
         rests = self.flat_levels.to(x.dtype)
@@ -166,7 +166,7 @@ class Screen(nn.Module):
         ranges = (self.span[1] - self.span[0]).maximum(least).nan_to_num(math.inf)
         for indices in panel.chunks():
             x = torch.from_numpy(panel.read(indices))
-            low, high = _span(x, _held(x, torch.tensor(panel.lengths[indices])))
+            low, high = _span(x, held_values(x, torch.tensor(panel.lengths[indices])))
             excess[indices] = ((floor - low).maximum(high - ceiling).relu() / ranges).amax((1, 2))
         return excess
 
@@ -184,7 +184,7 @@ class Screen(nn.Module):
         return bool((odd | outside).any()) or not (self.zero_ends.numpy() | filled).all()
 
 
-def _held(x: Tensor, lengths: Tensor) -> Tensor:
+def held_values(x: Tensor, lengths: Tensor) -> Tensor:
     return ~x.isnan() & (torch.arange(x.shape[2]) < lengths[:, None, None])
 
 
