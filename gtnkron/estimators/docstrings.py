@@ -7,11 +7,10 @@ from typing import TypeVar
 
 PARAMETERS = """\
 pretrained : bool, "auto", path or FrozenEstimator
-    True adds ridge regressions on fixed views of the series to the trained network. Two of the
-    views come from the pretrained encoder, and "auto" leaves those out where many cases and
-    channels make them costly. False leaves the network alone. A saved model, or a fitted one in
-    `sklearn.frozen.FrozenEstimator`, is as "auto" with its network's features as one more view.
-    It needs the same channels, and may have any task.
+    True fits ridge regressions on fixed features of the series, beside the network. Some features
+    come from the pretrained encoder, and "auto" leaves those out where they would be costly.
+    False fits only the network. To start from your own model, pass its path, or the fitted model
+    in `sklearn.frozen.FrozenEstimator`. It needs the same channels, and may have any task.
 d_model : int
     The width of a token.
 n_heads : int
@@ -24,7 +23,8 @@ dropout : float
     Dropout on the output of each attention and feed-forward layer.
 embedding : {"auto", "conv", "spectral", "linear"}
     How steps become tokens: convolutions for short series, spectra and waveform filters for long
-    ones, or the paper's linear map. "auto" picks one of the first two by the mean length.
+    ones, or the paper's linear map. "auto" is "spectral" from a mean length of 1,024 steps for
+    GTN or 512 for KronTime, and "conv" below.
 norm : {"pre", "post", "batch"}
     The layout of a block: layer norm first, the original Transformer's (layer norm last, ReLU),
     or PatchTST's (batch norm last).
@@ -41,30 +41,33 @@ lr_schedule : {"cosine", "plateau", "constant"}
 weight_decay : float
     Decoupled from the gradient: each step shrinks the weights by this times the learning rate.
 label_smoothing : float
-    The share of each target that is spread over all classes, by their frequencies.
-    Probabilities are corrected for it.
+    The share of each target that is spread over all classes. It is spread by their frequencies,
+    so that a rare class keeps its rate. Probabilities are corrected for it.
 batch_size : int or "auto"
-    The most cases in a batch. "auto" is about 32, and fewer for very large cases.
+    The most cases in a batch. "auto" is 32 up to 2,000 cases and grows to 128 for larger sets,
+    with fewer where the cases are very large.
 max_epochs : int or "auto"
-    Passes over the data. "auto" gives a few hundred steps, and more for larger sets. 0 trains no
-    network, and leaves the ridges to predict alone.
+    Passes over the data. "auto" gives a few hundred gradient steps: more for larger sets, and
+    fewer where the ridges do well. 0 fits only the ridges.
 augment : bool or {"warp", "shift"}
-    "warp" bends time and mixes channels; "shift" shifts, crops and rescales. True picks by length.
-    Either is weakened as far as the training data shows that it would hide a label.
-    Both also lose a channel now and then, so that the model can do without it.
+    "warp" warps time, changes gains and mixes channels. "shift" rolls, crops and rescales. True
+    picks "warp" for short series. A change is weakened if it makes the training classes harder
+    to tell apart. Both also drop channels at random, so that the model can do without one.
 scale : bool or "case"
     True scales each channel by statistics of the training cases. "case" makes every series its
     own z-scores, which erases amplitude and offset.
 missing_values : number or list of numbers
     Values in X that mark a missing reading, such as -999. They are treated as NaN, which is
-    always missing.
+    always missing. They may include inf, are matched at the precision of the data, and do not
+    apply to y. Saved models and ONNX graphs keep those of the last `fit`.
 class_weight : dict or "balanced"
-    Each class's weight in the loss. Classes that a dict leaves out weigh 1.
+    Each class's weight in the loss. Classes that a dict leaves out weigh 1. A dict may name a
+    class that y lacks only if it also names all that y has.
 n_estimators : int
     Independently seeded networks, whose outputs are averaged.
 warm_start : bool
-    Whether `fit` goes on from the fitted weights, with the same scaling and architecture. The
-    fewer the cases, beside all that the model has met, the less it moves.
+    Whether `fit` continues from the fitted model, with the same scaling and architecture. The
+    model changes less if X is a small share of all the cases that it has trained on.
 early_stopping : bool
     Whether to stop when the validation loss no longer falls.
 validation_fraction : float or "auto"
@@ -84,19 +87,21 @@ callbacks : list of skorch callbacks
     Copied for each network that is trained, and not saved with the model. They switch off CUDA
     graphs, which make small networks several times faster on a GPU.
 random_state : int or numpy.random.RandomState
-    Makes a fit repeatable on the CPU. No global random state is changed.
+    Makes a fit repeatable on one CPU with one thread count. Global random state is neither used
+    nor changed, so ``np.random.seed`` has no effect.
 verbose : int
     1 shows a progress bar with the loss and the time left.
 towers : {"both", "step", "channel"}
     Which towers to build.
 merge : {"gate", "concat"}
-    Whether two towers are weighed by the gate or only joined.
+    Whether the two towers' outputs are weighted by the gate, or only concatenated.
 mask : {None, "step", "channel", "both"}
     The towers in which a token cannot attend to later ones.
 d_head : int
     The width of a head. By default, ``d_model / n_heads``.
 tower_loss : float
-    The weight of an extra loss on each tower alone, so that neither idles behind the gate.
+    The weight of an extra loss on each tower alone, so that both learn even if the gate
+    favours one.
 patch_size : int or "auto"
     The steps that the first layer reads at once. "auto" is twice the stride or, for
     ``embedding="conv"``, one more than the stride.
@@ -131,7 +136,7 @@ part_weights_ : dict
 resolved_params_ : dict
     The parameters with "auto" resolved. Given to the constructor, they fit the same model.
 augment_strengths_ : dict
-    The strength, from 0 to 1, at which each augmentation was found harmless.
+    The strength, from 0 to 1, at which each augmentation was used.
 architecture_ : dict
     The arguments that build the network in `gtnkron.nn`.
 fit_time_ : int
@@ -143,13 +148,15 @@ nets_ : list of skorch nets
 
 CV_PREDICTIONS = """\
 cv_predictions_ : ndarray
-    Each training case's probabilities or predictions from when it was held out, or else NaN.
+    Each training case's probabilities or predictions from when it was held out. Cases that the
+    network did not hold out get the ridges' held-out predictions, if those are about as good as
+    the whole model's, and otherwise NaN. With ``X_val``, all are NaN.
 static_names_ : tuple of str
     The names of the static columns of X."""
 
 NOVELTY = """\
 novelty_threshold_ : float
-    The `novelty` that one in twenty held-out training cases passed."""
+    The 95th percentile of `novelty` on held-out training cases."""
 
 GTN_PAPER = """\
 Liu et al., 2021. Gated Transformer Networks for Multivariate Time Series Classification."""
