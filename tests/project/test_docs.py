@@ -37,6 +37,13 @@ def test_example(script, tmp_path):
     run(script, cwd=tmp_path)
 
 
+def test_the_readme_lists_the_jobs_of_the_first_page():
+    """Sphinx checks the first page's links, but not the README's."""
+    jobs = re.findall(r"^\| \[.*", (ROOT / "docs" / "index.md").read_text("utf-8"), re.M)
+    assert jobs
+    assert "\n".join(jobs).replace("](", "](docs/") in (ROOT / "README.md").read_text("utf-8")
+
+
 def test_the_manual_builds_without_warnings(tmp_path):
     run("-m", "sphinx", "-W", "-q", ROOT / "docs", tmp_path, cwd=tmp_path)
 
