@@ -109,7 +109,7 @@ def attention(backbone: Backbone, x: Tensor) -> Maps:
 
 
 def attribution(
-    model: Model, case: Screened, position: int | None, at_once: int
+    model: Model, case: Screened, position: int | None, batch_size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return (channels, time): each step's share of the evidence for an output, over a flat case's.
 
@@ -140,7 +140,7 @@ def attribution(
         values = ShapleyValueSampling(evidence).attribute(
             x.new_ones(1, n_players),
             n_samples=min(max(MAX_PASSES // n_players, 2), 24),
-            perturbations_per_eval=at_once,
+            perturbations_per_eval=batch_size,
         )
     steps = (values[0, :n_series].view(n_channels, n_stretches) / stretch.bincount())[:, stretch]
     return steps.cpu().numpy(), values[0, n_series:].cpu().numpy()

@@ -123,7 +123,11 @@ class NeuralEstimator(SeriesEstimator):
             job = Job(
                 params, schema, task, backbone, panel, data, valid, device, seeds, previous, source
             )
-            self._adopt(fit(job, began))
+            record = fit(job, began)
+        if static := record.model.scaler.static:  # Its limits do not come from all these cases.
+            for cases in filter(None, (data, valid)):
+                static.warn_off_scale(cases.panel)
+        self._adopt(record)
         return self
 
     def to_onnx(self, path: StrPath, max_length: int | None = None) -> None:

@@ -156,18 +156,23 @@ class CaseEstimator(NeuralEstimator):
             class, or a regressor's first target.
         """
         X = list(X) if isinstance(X, Iterator) else X
-        panel, model = self._read(X), self._placed_model()
-        position, room = self._task.locate(target), model.batch_steps(panel)
+        steps, static = self._attribute(self._read(X), target)
+        if (schema := self._record.schema).static:
+            return shaped_with_static(X, steps, static, schema)
+        return shaped_like(X, steps, schema)
+
+    def _attribute(self, panel: Panel, target: Any) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return each case's (channels, time) shares, and the (cases, columns) static ones."""
+        model = self._placed_model()
+        position, max_steps = self._task.locate(target), model.batch_steps(panel)
 
         def shares(case: Screened, start: int) -> tuple[np.ndarray, np.ndarray]:
-            at_once = max(1, room // case.x.shape[2])
-            steps, static = inspection.attribution(model, case, position, at_once)
+            batch_size = max(1, max_steps // case.x.shape[2])
+            steps, static = inspection.attribution(model, case, position, batch_size)
             return np.pad(steps, ((0, 0), (start, 0))), static
 
         steps, static = zip(*self._each(panel, shares), strict=True)
-        if (schema := self._record.schema).static:
-            return shaped_with_static(X, list(steps), np.stack(static), schema)
-        return shaped_like(X, list(steps), schema)
+        return list(steps), np.stack(static)
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)
@@ -176,6 +181,8 @@ class CaseEstimator(NeuralEstimator):
 
     def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
         model = self._placed_model()
+        if model.scaler.static:
+            beyond = np.maximum(beyond, model.scaler.static.excess(panel).max(1))
         with inference(model.device):
             return cast(Novelty, model.novelty).score(
                 panel, model.scaler, model.features, model.doubt, beyond
@@ -196,6 +203,8 @@ class CaseEstimator(NeuralEstimator):
         with inference(model.device):
             mapped = model.map(function, panel)
         warn_unusable(mapped.usable, mapped.faulty, outcome)
+        if model.scaler.static:
+            model.scaler.static.warn_off_scale(panel)
         return mapped
 
     def _each(self, panel: Panel, function: Callable[[Screened, int], Any]) -> list[Any]:

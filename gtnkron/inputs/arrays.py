@@ -1,6 +1,6 @@
 """Turn whatever users pass as X into a checked `Panel`."""
 
-from collections.abc import Iterator, Sequence, ValuesView
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +24,7 @@ LAYOUTS = (
 def is_table(X: Any) -> bool:
     """Whether X is a flat (cases, time) table, to which scikit-learn's rules on columns apply."""
     if isinstance(X, pd.DataFrame):
-        return not isinstance(X.index, pd.MultiIndex) and not frames.is_nested(X)
+        return not frames.is_long(X) and not frames.is_nested(X)
     if isinstance(X, list) and X and all(isinstance(row, list) and row for row in X):
         return np.isscalar(X[0][0]) and len({len(row) for row in X}) == 1
     return len(getattr(X, "shape", ())) == 2
@@ -39,11 +39,11 @@ def as_panel(
         return X
     if isinstance(X, foreign.Cube):
         read = _from_cube(X, channel_names, clock)
-    elif isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
+    elif isinstance(X, pd.DataFrame) and frames.is_long(X):
         read = frames.from_multiindex(X, channel_names, clock)
-    elif isinstance(X, pd.DataFrame) and frames.is_nested(X):
+    elif frames.is_nested(X):
         read = frames.from_nested(X, channel_names, clock)
-    elif _is_collection(X):
+    elif is_collection(X):
         read = _from_collection(list(X), channel_names, clock)
     else:
         read = Read(_from_array(X))
@@ -60,10 +60,10 @@ def case_ids(X: Any) -> pd.Index | None:
     return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
 
 
-def _is_collection(X: Any) -> bool:
+def is_collection(X: Any) -> bool:
     if isinstance(X, np.ndarray | pd.Series):
         return X.dtype == object and X.ndim == 1
-    return isinstance(X, list | tuple | Iterator | ValuesView)
+    return isinstance(X, list | tuple)
 
 
 def _from_array(X: Any) -> Any:
@@ -107,8 +107,8 @@ def _from_cube(X: foreign.Cube, order: Names, clock: Clock | None) -> Read:
     values, names = X.values, None
     if X.channels is not None:
         names = frames.choose_names(X.channels, order)
-        places = frames.positions(X.channels, names, "X")
-        values = values if places is None else values[:, places]
+        if isinstance(places := frames.positions(X.channels, names, "X"), list):
+            values = values[:, places]  # Even a slice would read a stored array.
     (steps,), clock = place_rows([None if X.times is None else read_times(X.times, "X")], clock)
     cases = _from_array(values if steps is None else spread_rows(as_numbers(values, "X"), steps))
     return Read(cases, names, clock)
@@ -128,8 +128,7 @@ def _from_collection(items: list[Any], order: Names, clock: Clock | None) -> Rea
         if isinstance(item, pd.DataFrame):
             if columns is None or not item.columns.equals(columns):
                 columns, places = item.columns, frames.positions(item.columns, names, owner)
-            case = frame_values(item, owner).T
-            cases.append(case if places is None else case[places])
+            cases.append(frame_values(item, owner).T[places])
             continue
         if hasattr(item, "columns"):  # As an array, its rows would be taken for channels.
             raise TypeError(f"{owner} is an unknown kind of table. Convert it with .to_pandas().")

@@ -46,7 +46,7 @@ def read_chunk(chunk: Any, schema: Schema, recent: pd.Index | None) -> Chunk:
 def _values(chunk: Any, schema: Schema) -> np.ndarray:
     if isinstance(chunk, pd.DataFrame):
         places = positions(chunk.columns, schema.channel_names, "The chunk")
-        values = frame_values(chunk, "The chunk").T[places or slice(None)]
+        values = frame_values(chunk, "The chunk").T[places]
     else:
         values = np.atleast_2d(as_numbers(chunk, "The chunk"))
     if values.shape[:-1] != (schema.n_channels,):

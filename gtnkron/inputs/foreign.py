@@ -1,7 +1,7 @@
 """Read other libraries' containers through their own interfaces, without importing them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -72,9 +72,11 @@ def is_xarray(X: Any) -> bool:
 
 
 def convert(X: Any) -> Any:
-    """Return X as a pandas frame, an array or a `Cube`, if it is a table or an xarray."""
+    """Return a table as a pandas frame, an xarray as a `Cube`, and an iterator as a list."""
     if isinstance(X, np.ndarray | pd.DataFrame | list | tuple):
         return X
+    if isinstance(X, Iterator | ValuesView):
+        return list(X)
     if not is_xarray(X):
         _check_readable(X)
         return _from_table(X)

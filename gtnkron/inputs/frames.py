@@ -13,6 +13,7 @@ from .numbers import as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
 
 Names = tuple[str, ...] | None
+CELLS = (pd.Series, pd.DataFrame, np.ndarray, list)
 
 
 class Read(NamedTuple):
@@ -30,48 +31,55 @@ def on_grid(rows: list[Any], times: list[Times | None], names: Names, clock: Clo
     return Read(list(map(spread_rows, rows, steps)), names, clock, steps)
 
 
-def is_nested(X: pd.DataFrame) -> bool:
-    return X.size > 0 and any(
-        isinstance(cell, pd.Series | pd.DataFrame | np.ndarray | list) for cell in X.iloc[0, :99]
-    )
+def is_long(X: Any) -> bool:
+    """Whether X has a row for each case and time."""
+    return isinstance(X, pd.DataFrame | pd.Series) and isinstance(X.index, pd.MultiIndex)
+
+
+def is_nested(X: Any) -> bool:
+    """Whether X has a row for each case, and series in its cells."""
+    if not isinstance(X, pd.DataFrame) or is_long(X) or X.empty:
+        return False
+    return any(isinstance(cell, CELLS) for cell in X.iloc[:1, :99].to_numpy()[0])
 
 
 def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
     X = one_channel_each(X)
     names = choose_names(X.columns, order)
-    places = positions(X.columns, names, "X")
-    cells = X.to_numpy() if places is None else X.to_numpy()[:, places]
-    times = [
-        read_times(cell.index, "a cell of X") if isinstance(cell, pd.Series) else None
-        for cell in cells.flat
-    ]
-    steps, clock = place_rows(times, clock, np.arange(len(X)).repeat(cells.shape[1]).tolist())
-    cases, cell_steps = [], iter(steps)
+    cells = X.to_numpy()[:, positions(X.columns, names, "X")]
+    channels, times = [], []
+    for cell in cells.flat:
+        indexed = isinstance(cell, pd.Series)
+        channels.append(cell.values if indexed else cell)
+        times.append(read_times(cell.index, "a cell of X") if indexed else None)
+    width = len(names)
+    steps, clock = place_rows(times, clock, np.arange(len(X)).repeat(width).tolist())
+    for i, at in enumerate(steps):
+        if at is not None:
+            channels[i] = spread_rows(as_numbers(channels[i], "X"), at)
+    cases = []
     for i, row in enumerate(cells):
         if clock and clock.period:
             _check_aligned(row, clock, i)
-        channels = [cell.values if isinstance(cell, pd.Series) else cell for cell in row]
-        channels = [
-            channel
-            if (at := next(cell_steps)) is None
-            else spread_rows(as_numbers(channel, "X"), at)
-            for channel in channels
-        ]
-        shapes = [np.shape(channel) for channel in channels]
-        if () in shapes:  # A bare NaN stands for a channel that was not recorded.
-            channels = [
-                np.full(max(shapes), np.nan) if not shape and pd.isna(channel) else channel
-                for channel, shape in zip(channels, shapes, strict=True)
-            ]
-            shapes = [np.shape(channel) for channel in channels]
-        if len(set(shapes)) > 1:
-            raise ValueError(
-                f"The channels of case {i} have different lengths, "
-                f"{[np.size(channel) for channel in channels]}. Resample them to one rate, "
-                "or mark the missing steps with NaN."
-            )
-        cases.append(as_numbers(channels, f"Case {i}"))
+        cases.append(_stack(channels[i * width : (i + 1) * width], names, i))
     return Read(cases, names, clock)
+
+
+def _stack(channels: list[Any], names: tuple[str, ...], case: int) -> np.ndarray:
+    shapes = [own.shape if isinstance(own, np.ndarray) else np.shape(own) for own in channels]
+    longest = max(shapes)
+    for i, shape in enumerate(shapes):
+        if shape == longest:
+            continue
+        if shape or not pd.isna(channels[i]):
+            raise ValueError(
+                f"The channels of case {case} have different lengths: {names[i]!r} has "
+                f"{np.size(channels[i]):,} step(s), and {names[shapes.index(longest)]!r} has "
+                f"{longest[0]:,}. Resample them to one rate or, if one ended early, pad it with "
+                "NaN."
+            )
+        channels[i] = np.full(longest, np.nan)  # A bare NaN is a channel that was not recorded.
+    return as_numbers(channels, f"Case {case}")
 
 
 def _check_aligned(cells: np.ndarray, clock: Clock, case: int) -> None:
@@ -91,8 +99,7 @@ def from_multiindex(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
     check_levels(X)
     names = choose_names(X.columns, order)
     places = positions(X.columns, names, "X")
-    values = frame_values(X, "X").T
-    values = values if places is None else values[places]
+    values = frame_values(X, "X").T[places]
     case, level, moment = pd.factorize(X.index.codes[0])[0], X.index.levels[1], X.index.codes[1]
     key = case * len(level) + level.argsort().argsort()[moment]
     if (np.diff(key) <= 0).any():
@@ -135,20 +142,20 @@ def check_levels(X: pd.DataFrame) -> None:
         )
 
 
-def choose_names(columns: pd.Index, order: Names) -> Names:
+def choose_names(columns: pd.Index, order: Names) -> tuple[str, ...]:
     return order or tuple(str(column) for column in columns)
 
 
-def positions(columns: pd.Index, names: Names, owner: str) -> list[int] | None:
-    """Return where each of `names` stands in `columns`, or None if they are in order already."""
+def positions(columns: pd.Index, names: Names, owner: str) -> list[int] | slice:
+    """Return where `names` stand in `columns`. In the same order, a slice avoids a copy."""
     found = [str(column) for column in columns]
     if len(set(found)) < len(found):
         raise ValueError(f"{owner} has repeated column names, {found}. Give each channel its own.")
     if names is None or found == list(names):
-        return None
+        return slice(None)
     if set(found) != set(names):
         raise ValueError(
-            f"{owner} has other channels than expected. "
+            f"{owner} has other columns than expected. "
             f"Missing: {[name for name in names if name not in found]}. "
             f"Unexpected: {[name for name in found if name not in names]}. "
             "Rename or drop columns; fill a channel that was not recorded with NaN."

@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean", "empty")
+NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean")
 
 
-def holds_numbers(column: pd.Series) -> bool:
-    kind = pd.api.types.infer_dtype(column.dropna())
-    return kind in NUMBER_KINDS or bool(column.isna().all())
+def holds_numbers(column: Any) -> bool:
+    """Whether every entry is a real number or missing, whatever type the column has."""
+    if column.dtype.kind in "fiub":
+        return True
+    known = np.asarray(column[~pd.isna(column)])
+    return not known.size or pd.api.types.infer_dtype(known) in NUMBER_KINDS
 
 
 def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
@@ -19,13 +22,13 @@ def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
     if values.dtype.kind in "fiub":
         return values
     for name, column in frame.items():
-        kind = pd.api.types.infer_dtype(column.dropna())
-        if kind not in NUMBER_KINDS:
+        if not holds_numbers(column):
+            kind = pd.api.types.infer_dtype(column)
             raise ValueError(
                 f"{owner} has a column {name!r} of {kind} values, but channels hold real numbers. "
                 "Drop it, move it to the index, or convert it with pd.to_numeric."
             )
-    return frame.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+    return as_numbers(values.astype(object, copy=False), owner)
 
 
 def as_numbers(values: Any, owner: str) -> np.ndarray:

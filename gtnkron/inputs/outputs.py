@@ -60,11 +60,11 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
     if is_xarray(X):
         X = X.to_dataarray("channel") if hasattr(X, "data_vars") else X
         return X.copy(data=traced(X.shape, lambda a: X.copy(data=a), cases))
-    if isinstance(table := convert(X), pd.DataFrame) and is_nested(table):  # Such as polars's.
+    if is_nested(table := convert(X)):  # Such as polars's.
         X = table
     if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
         return _frame(traced(X.shape, lambda a: _frame(a, X), cases), X)
-    if isinstance(X, pd.DataFrame) and is_nested(X):
+    if is_nested(X):
         if channel_columns(X):
             return _regrouped(shaped_like(one_channel_each(X), cases, schema), X)
         names = schema.channel_names

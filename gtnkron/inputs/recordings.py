@@ -5,24 +5,19 @@ index if that tells the time or counts upwards, and otherwise positions.
 """
 
 import warnings
-from collections.abc import Iterator, ValuesView
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .foreign import Cube, convert, convert_case, convert_targets
-from .frames import check_levels, is_nested
+from .frames import check_levels, is_long, is_nested
 from .labels import as_labels, check_present
 from .timeline import parse_times, read_times
 
 COLUMNS = ["start", "stop", "label"]
 # With more numeric labels than this, they may be measurements.
 MANY_CLASSES = 20
-
-
-def is_long(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame | pd.Series) and isinstance(X.index, pd.MultiIndex)
 
 
 def as_recordings(X: Any) -> Any:
@@ -33,13 +28,13 @@ def as_recordings(X: Any) -> Any:
     if is_long(X):
         check_levels(X)
         return _split(X)
-    if isinstance(X, pd.DataFrame) and is_nested(X):
+    if is_nested(X):
         return [pd.DataFrame(dict(row)) for _, row in X.iterrows()]
     if isinstance(X, pd.DataFrame):
         raise ValueError(
             "X is one table. If it is one recording, pass [X], and [y] for its labels."
         )
-    listed = isinstance(X, list | tuple | Iterator | ValuesView | pd.Series)
+    listed = isinstance(X, list | tuple | pd.Series)
     return [convert_case(case) for case in X] if listed else X
 
 

@@ -12,26 +12,37 @@ from ..data.schema import Schema
 from .arrays import as_panel, case_ids, is_table
 from .foreign import convert
 from .numbers import as_missing
-from .static import blanked, split_static
+from .static import find_static, split_static
 
 
 def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[Schema, Panel]:
     """Return what later input must match, and X as a panel. It may have `static` columns."""
-    whole = convert(X)
-    X, columns = split_static(whole, None if static else ())
-    panel = _with_static(as_panel(X, missing_values=missing_values), whole, columns, missing_values)
+    whole, missing_values = convert(X), as_missing(missing_values)
+    names = find_static(whole, codes=static)
+    if names and not static:
+        raise ValueError(
+            f"The columns {list(names)} of X are not series of numbers, and only the classifiers "
+            "and regressors take static columns. Drop them, or pass them round this estimator "
+            "with a ColumnTransformer. If they are channels, convert them with pd.to_numeric."
+        )
+    X, columns = split_static(whole, names, missing_values)
+    panel = _with_static(as_panel(X, missing_values=missing_values), whole, columns)
     if panel.channel_names is None:
         _check_layout(panel)
-    names, clock = panel.channel_names, panel.clock and tuple(panel.clock)
-    described = (_shape(X, panel), _width(X, panel), _columns(X), clock, as_missing(missing_values))
-    static_names = () if panel.static is None else tuple(panel.static)
-    return Schema(panel.n_channels, names, *described, static_names), panel  # type: ignore[arg-type]
+    return Schema(
+        n_channels=panel.n_channels,
+        channel_names=panel.channel_names,
+        shape=_shape(X, panel),
+        width=_width(X),
+        columns=_columns(X),
+        clock=panel.clock and (panel.clock.unit, panel.clock.period),
+        missing_values=missing_values,
+        static=names,
+    ), panel
 
 
-def _with_static(panel: Panel, X: Any, static: pd.DataFrame | None, missing_values: Any) -> Panel:
-    if static is None:
-        return panel
-    return replace(panel, static=blanked(static, as_missing(missing_values)), ids=case_ids(X))
+def _with_static(panel: Panel, X: Any, static: pd.DataFrame | None) -> Panel:
+    return panel if static is None else replace(panel, static=static, ids=case_ids(X))
 
 
 def conform(schema: Schema, X: Any) -> Panel:
@@ -42,12 +53,20 @@ def conform(schema: Schema, X: Any) -> Panel:
 def read_like(schema: Schema, X: Any, owner: str) -> Panel:
     """Return X as a panel, if it has the channels that the model `owner` was fitted on."""
     whole = convert(X)
-    X, static = split_static(whole, schema.static)
-    if schema.static and static is None and not isinstance(X, Panel):
-        raise ValueError(
-            f"{owner} was fitted with the static columns {list(schema.static)}, and X has none. "
-            "Pass a DataFrame with the series and those columns, with NaN for what is not known."
-        )
+    names = () if isinstance(X, Panel) else schema.static
+    X, static = split_static(whole, names, schema.missing_values)
+    try:
+        return _with_static(_read_series(schema, X, owner), whole, static)
+    except ValueError:  # An extra column shows first as a wrong channel, which hides the cause.
+        known = schema.channel_names or ()
+        if extra := [name for name in find_static(X, codes=False) if name not in known]:
+            raise ValueError(
+                f"X has the static columns {extra}, which {owner} was not fitted with. Drop them."
+            ) from None
+        raise
+
+
+def _read_series(schema: Schema, X: Any, owner: str) -> Panel:
     if schema.columns and _columns(X) not in (None, schema.columns):
         raise ValueError(
             f"The feature names of X differ from those that {owner} was fitted on, or are in "
@@ -58,14 +77,14 @@ def read_like(schema: Schema, X: Any, owner: str) -> Panel:
             f"X has the columns of one case, {list(schema.channel_names)}, with a row for each "
             "step. To predict one case, pass [X]."
         )
-    panel = _with_static(conform(schema, X), whole, static, schema.missing_values)
+    panel = conform(schema, X)
     if panel.n_channels != schema.n_channels:
         raise ValueError(
             f"X has shape {_shape(X, panel)}, which means {panel.n_channels} channel(s), but "
             f"{owner} was fitted on {schema.shape}, with {schema.n_channels}. "
             + _cure(schema, X, panel)
         )
-    if schema.width is not None and (width := _width(X, panel)) not in (None, schema.width):
+    if schema.width is not None and (width := _width(X)) not in (None, schema.width):
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {schema.width} features "
             "as input. For series of another length, pass np.asarray(X)[:, None, :]."
@@ -112,13 +131,13 @@ def _columns(X: Any) -> tuple[str, ...] | None:
     return tuple(X.columns) if named else None
 
 
-def _width(X: Any, panel: Panel) -> int | None:
+def _width(X: Any) -> int | None:
     return int(np.shape(X)[1]) if is_table(X) else None
 
 
 def _shape(X: Any, panel: Panel) -> str:
     if is_table(X):
-        return str((len(panel), _width(X, panel)))
+        return str((len(panel), _width(X)))
     if getattr(X, "ndim", None) == 3:
         return str(tuple(X.shape))
     shortest, longest = panel.lengths.min(), panel.lengths.max()

@@ -1,86 +1,79 @@
 """Take the static columns, which have one value for each case, out of X."""
 
-from collections.abc import Iterator, Sequence, ValuesView
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.panel import sentinels
+from .arrays import is_collection
 from .cells import series_columns
 from .foreign import convert_case
-from .frames import check_levels
+from .frames import check_levels, is_long, is_nested
 from .numbers import holds_numbers
 
-Names = Sequence[str] | None
 
+def find_static(X: Any, codes: bool) -> tuple[str, ...]:
+    """Return the names of the columns that cannot be channels.
 
-def split_static(X: Any, names: Names = None) -> tuple[Any, pd.DataFrame | None]:
-    """Return X without its static columns, and those with a row for each case.
-
-    They are the columns with these `names` or, at fit, those that cannot be channels.
+    With `codes`, include categories of numbers that have one value in each case.
     """
-    if names is not None and not names:
-        return X, None
-    if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
-        return _from_multiindex(X, names)
-    if isinstance(X, pd.DataFrame):
-        return _from_nested(X, names)
-    is_objects = isinstance(X, np.ndarray | pd.Series) and X.dtype == object and X.ndim == 1
-    if isinstance(X, Iterator | ValuesView):
-        X = list(X)
-    if is_objects or isinstance(X, list | tuple):
-        return _from_collection(X, names)
-    return X, None
+    if is_nested(X):  # A column of NaN alone is a channel that was never recorded.
+        series = series_columns(X)
+        return tuple(str(c) for c, own in X.items() if c not in series and own.notna().any())
+    frames = [X] if is_long(X) else list(map(convert_case, X)) if is_collection(X) else []
+    frames = [frame for frame in frames if isinstance(frame, pd.DataFrame)]
+    if not frames:
+        return ()
+    # A column that the first case lacks may hold text in the others.
+    shown = frames if len(frames) > 1 and frames[0].isna().all().any() else frames[:1]
+    found = {}
+    for frame in shown:
+        for place, (name, dtype) in enumerate(frame.dtypes.items()):
+            if dtype.kind != "O" or name in found:
+                continue
+            is_code = codes and isinstance(dtype, pd.CategoricalDtype) and frame.shape[1] > 1
+            if not holds_numbers(frame.iloc[:, place]) or (is_code and _is_constant(frames, name)):
+                found[name] = str(name)
+    return tuple(found.values())
 
 
-def blanked(static: pd.DataFrame, missing_values: tuple[float, ...]) -> pd.DataFrame:
-    """Return the columns with NaN for `missing_values`."""
-    if not missing_values:
-        return static
-    return static.mask(static.isin(sentinels(missing_values, np.dtype(float))))
+def _is_constant(frames: list[pd.DataFrame], name: Any) -> bool:
+    """Whether a column has at most one value in each case."""
+    columns = (frame[name] for frame in frames if name in frame)
+    counts = (c.groupby(c.index.codes[0]).nunique() if is_long(c) else c.nunique() for c in columns)
+    return all(np.all(count <= 1) for count in counts)
 
 
-def _from_nested(X: pd.DataFrame, names: Names) -> tuple[Any, pd.DataFrame | None]:
-    if not (series := series_columns(X)):
-        return X, None
-    if names is None:  # A column of NaN alone is a channel that was never recorded.
-        names = [str(c) for c, own in X.items() if c not in series and own.notna().any()]
-    return _take(X, names, "X") if names else (X, None)
-
-
-def _from_multiindex(X: pd.DataFrame, names: Names) -> tuple[Any, pd.DataFrame | None]:
-    if not (names := names or _text_columns(X)):
-        return X, None
-    check_levels(X)
-    rest, rows = _take(X, names, "X")
-    return rest, _per_case(rows, pd.factorize(X.index.codes[0])[0])
-
-
-def _from_collection(X: Any, names: Names) -> tuple[Any, pd.DataFrame | None]:
-    if not len(X) or not isinstance(first := convert_case(next(iter(X))), pd.DataFrame):
-        return X, None
-    if names is None:
-        # A column that the first case lacks may hold text in the others.
-        shown = map(convert_case, X) if first.isna().all().any() else [first]
-        found = (name for c in shown if isinstance(c, pd.DataFrame) for name in _text_columns(c))
-        names = list(dict.fromkeys(found))
+def split_static(
+    X: Any, names: Sequence[str], missing_values: tuple[float, ...] = ()
+) -> tuple[Any, pd.DataFrame | None]:
+    """Return X without the columns with these names, and those with a row for each case."""
     if not names:
         return X, None
-    cases = enumerate(map(convert_case, X))
-    rest, rows = zip(*(_take(case, names, f"Case {i}") for i, case in cases), strict=True)
-    owners = np.arange(len(rows)).repeat([len(own) for own in rows])
-    static = _per_case(pd.concat([own.astype(object) for own in rows]), owners)
-    return list(rest), static.reindex(range(len(rows)))
-
-
-def _text_columns(frame: pd.DataFrame) -> list[str]:
-    """Categories that are numbers can be a channel, and so they are one."""
-    return [
-        str(name)
-        for (name, dtype) in frame.dtypes.items()
-        if dtype.kind == "O" and not holds_numbers(pd.Series(np.ravel(frame[name].dropna())))
-    ]
+    if isinstance(X, pd.DataFrame) and is_long(X):
+        check_levels(X)
+        rest, rows = _take(X, names, "X")
+        static = _per_case(rows, pd.factorize(X.index.codes[0])[0])
+    elif is_nested(X):
+        rest, static = _take(X, names, "X")
+    elif is_collection(X) and len(X):
+        parts = [_take(convert_case(case), names, f"Case {i}") for i, case in enumerate(X)]
+        rest, rows = [part[0] for part in parts], [part[1] for part in parts]
+        owners = np.arange(len(rows)).repeat([len(own) for own in rows])
+        static = _per_case(pd.concat([own.astype(object) for own in rows]), owners)
+        static = static.reindex(range(len(rows)))
+        coded = [name for name, dtype in rows[0].dtypes.items() if dtype == "category"]
+        static = static.astype(dict.fromkeys(coded, "category"))
+    else:
+        raise ValueError(
+            f"The model was fitted with the static columns {list(names)}, and X has none. Pass a "
+            "DataFrame with the series and those columns, with NaN for what is not known."
+        )
+    if missing_values:
+        static = static.mask(static.isin(sentinels(missing_values, np.dtype(float))))
+    return rest, static
 
 
 def _take(frame: Any, names: Sequence[str], owner: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -91,8 +84,9 @@ def _take(frame: Any, names: Sequence[str], owner: str) -> tuple[pd.DataFrame, p
         )
     if len(set(found)) < len(found):
         raise ValueError(f"{owner} has repeated column names, {found}. Give each its own.")
-    static = frame.iloc[:, [found.index(name) for name in names]].set_axis(list(names), axis=1)
-    return frame.iloc[:, [i for i, name in enumerate(found) if name not in names]], static
+    static = frame.take([found.index(name) for name in names], axis=1)
+    static.columns = list(names)
+    return frame.take([i for i, name in enumerate(found) if name not in names], axis=1), static
 
 
 def _per_case(rows: pd.DataFrame, owners: np.ndarray) -> pd.DataFrame:
@@ -100,8 +94,8 @@ def _per_case(rows: pd.DataFrame, owners: np.ndarray) -> pd.DataFrame:
     if len(varying := np.argwhere(by_case.nunique().to_numpy() > 1)):
         case, name = varying[0, 0], rows.columns[varying[0, 1]]
         raise ValueError(
-            f"Case {case} has a column {name!r} of values that are not numbers, and that change. "
-            "Channels hold real numbers, and a static column has one value for each case. Drop "
-            "it, move it to the index, or convert it with pd.to_numeric."
+            f"Case {case} has several values in the column {name!r}, but a static column has one "
+            "for each case. Drop it, move it to the index or, to make it a channel, convert it "
+            "with pd.to_numeric."
         )
     return by_case.first()

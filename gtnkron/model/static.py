@@ -14,6 +14,7 @@ from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 from torch import Tensor, nn
 
 from ..data.panel import Panel
+from ..exceptions import UnusableInputWarning
 from ..inputs.numbers import holds_numbers
 
 MAX_RAMPS, MAX_CATEGORIES = 16, 256
@@ -21,6 +22,8 @@ MAX_RAMPS, MAX_CATEGORIES = 16, 256
 LEAST_CASES = 2
 # Distinct integers are ids if, as measurements, so many pairs of them would have been equal.
 EXPECTED_TIES = 5
+# A number is off scale if it lies beyond the training range by so many times the column's tail.
+TAILS = 3
 
 
 class Column(NamedTuple):
@@ -28,6 +31,8 @@ class Column(NamedTuple):
     categories: Sequence[str] = ()
     knots: Sequence[float] = ()
     has_missing: bool = False
+    limits: Sequence[float] = ()
+    """A number outside these is off scale, and is treated as missing."""
 
     @property
     def width(self) -> int:
@@ -49,6 +54,7 @@ class StaticEncoder(nn.Module):
         self.owners = np.arange(len(columns)).repeat([column.width for column in self.columns])
         """The column of each feature."""
         self.width = len(self.owners)
+        self.limits = np.array([column.limits or (-np.inf, np.inf) for column in self.columns])
         self.register_buffer("center", torch.zeros(self.width))
         self.register_buffer("spread", torch.ones(self.width))
 
@@ -68,22 +74,43 @@ class StaticEncoder(nn.Module):
         return self(self.codes(panel))
 
     def codes(self, panel: Panel) -> Tensor:
-        frame = panel.static.iloc[panel.rows]
-        codes = np.full((len(frame), len(self.columns)), np.nan)
+        codes = np.full((len(panel), len(self.columns)), np.nan)
         for own, column in zip(codes.T, self.columns, strict=True):
-            values = frame[column.name]
+            values = panel.static[column.name].array[panel.rows]
             if column.knots:
                 own[:] = _numbers(column.name, values)
             elif column.width:
-                known = values.notna().to_numpy()
+                known = ~values.isna()
                 own[known] = pd.Index(column.categories, object).get_indexer(_texts(values[known]))
         return torch.from_numpy(codes)
+
+    def excess(self, panel: Panel) -> np.ndarray:
+        """Return (cases, columns): how far each entry passes its limits, in their distance."""
+        codes, (low, high) = self.codes(panel).numpy(), self.limits.T
+        with np.errstate(invalid="ignore"):
+            return np.fmax(np.maximum(low - codes, codes - high) / (high - low), 0)
+
+    def warn_off_scale(self, panel: Panel) -> None:
+        for column, excess in zip(self.columns, self.excess(panel).T, strict=True):
+            if cases := panel.rows[excess > 0].tolist():
+                more = f" and {len(cases) - 20:,} more" if len(cases) > 20 else ""
+                warnings.warn(
+                    f"Cases {cases[:20]}{more} have a value such as "
+                    f"{panel.static[column.name].iloc[cases[0]]:g} in the static column "
+                    f"{column.name!r}, far outside its training range, {column.knots[0]:g} to "
+                    f"{column.knots[-1]:g}. It is treated as missing. Check the units, and name "
+                    "any sentinel in missing_values.",
+                    UnusableInputWarning,
+                    stacklevel=5,
+                )
 
     def forward(self, codes: Tensor) -> Tensor:
         features = (self._raw(codes) - self.center) / self.spread
         return torch.where(features.isnan(), 0, features)
 
     def _raw(self, codes: Tensor) -> Tensor:
+        low, high = codes.new_tensor(self.limits.T.tolist())
+        codes = codes.masked_fill((codes < low) | (codes > high), torch.nan)
         parts = [codes[:, :0].float()]
         for code, column in zip(codes.split(1, 1), self.columns, strict=True):
             if column.knots:
@@ -125,7 +152,22 @@ def _describe(name: str, values: pd.Series) -> Column:
     n_knots = min(len(numbers), 1 + int(np.clip(len(numbers) ** 0.5 / 3, 2, MAX_RAMPS)))
     encoder = QuantileTransformer(n_quantiles=n_knots, subsample=None).fit(numbers[:, None])
     knots = tuple(np.unique(encoder.quantiles_).tolist())
-    return Column(name, knots=knots if len(knots) > 1 else (), has_missing=has_missing)
+    if len(knots) == 1:
+        return Column(name, has_missing=has_missing)
+    return Column(name, knots=knots, has_missing=has_missing, limits=_limits(numbers))
+
+
+def _limits(numbers: np.ndarray) -> tuple[float, float]:
+    """Return bounds that a new number from the same source is very unlikely to pass."""
+    distinct = np.unique(numbers)  # A column that is mostly one value has no spread otherwise.
+    low, first, median, third, high = np.quantile(distinct, [0, 0.25, 0.5, 0.75, 1])
+    tails = np.maximum([median - low, high - median], third - first)
+    tails = np.full(2, tails.max()) if low < 0 < high else tails
+    # The next extreme lies further out if the tail is heavy, or if few values have been seen.
+    margins = TAILS * tails * (tails / (third - first)) * (1 + 20 / len(distinct))
+    # Where a column hardly varied, an event such as a fever is far out but of the same magnitude.
+    below, above = np.maximum(margins, abs(median))
+    return float(low - below), float(high + above)
 
 
 def _are_ids(numbers: np.ndarray) -> bool:
@@ -133,14 +175,13 @@ def _are_ids(numbers: np.ndarray) -> bool:
     return len(np.unique(numbers)) == len(numbers) and ties >= EXPECTED_TIES
 
 
-def _numbers(name: str, values: pd.Series) -> np.ndarray:
-    values = values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values
+def _numbers(name: str, values: Any) -> np.ndarray:
     if not holds_numbers(values):
         raise ValueError(
             f"The static column {name!r} held numbers at fit, and now holds other values. "
             "Convert it with pd.to_numeric."
         )
-    numbers = values.to_numpy(np.float64, na_value=np.nan)
+    numbers = np.where(pd.isna(values), np.nan, np.asarray(values)).astype(np.float64)
     if np.isinf(numbers).any():
         raise ValueError(
             f"The static column {name!r} holds inf. Replace it with NaN, or name it in "
@@ -149,7 +190,7 @@ def _numbers(name: str, values: pd.Series) -> np.ndarray:
     return numbers
 
 
-def _texts(values: pd.Series) -> np.ndarray:
+def _texts(values: Any) -> np.ndarray:
     """The category 3 is the category 3.0, since one NaN turns a column of integers into floats."""
     codes, distinct = pd.factorize(values)
     texts = [

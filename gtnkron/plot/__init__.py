@@ -1,7 +1,8 @@
 """Pictures of what a fitted estimator has learned. Needs the extra ``plot``.
 
 Each function draws on `ax`, or on a new figure, and returns the axes. A `case` is one series: a
-(channels, time) array, or a DataFrame with a row a step, whose index becomes the time axis.
+(channels, time) array, or a DataFrame with a row a step, whose index becomes the time axis. It
+may also be one row of a frame with series in its cells, and static columns beside them.
 """
 
 from .attention import channel_attention, channel_pairs, level_attention, step_attention

@@ -7,7 +7,7 @@ import pandas as pd
 from dtaidistance import dtw
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
-from .drawing import MAX_POINTS, Case, axes, means, name_ticks, ours, plain, stretches
+from .drawing import MAX_POINTS, Case, as_batch, axes, means, name_ticks, ours, plain, stretches
 
 # Dynamic time warping is quadratic, so longer channels are averaged down to this many points.
 DTW_POINTS = 300
@@ -123,7 +123,7 @@ def level_attention(clf: Any, case: Any, *, ax: Any = None) -> np.ndarray:
     ax : 1 + levels matplotlib Axes, optional
         Where to draw.
     """
-    maps, series = ours(clf).attention_maps([case])[0], Case.read(clf, case)
+    maps, series = ours(clf).attention_maps(as_batch(case))[0], Case.read(clf, case)
     if not hasattr(maps, "levels"):
         raise ValueError("Only KronTime has levels. For a GTN, use step_attention.")
     starts = stretches(len(maps.spans), MAX_POINTS)
@@ -141,7 +141,7 @@ def level_attention(clf: Any, case: Any, *, ax: Any = None) -> np.ndarray:
 
 
 def _gtn_map(clf: Any, case: Any, tower: str, layer: int) -> tuple[np.ndarray, np.ndarray]:
-    maps = ours(clf).attention_maps([case])[0]
+    maps = ours(clf).attention_maps(as_batch(case))[0]
     if (layers := getattr(maps, tower, None)) is None:
         raise ValueError(f"This model has no {tower} tower. For KronTime, use level_attention.")
     if layer not in range(-len(layers), len(layers)):

@@ -13,6 +13,7 @@ from matplotlib.dates import ConciseDateFormatter, date2num
 
 from ..estimators.base import NeuralEstimator
 from ..inputs.foreign import convert_case
+from ..inputs.frames import is_nested
 from ..inputs.labels import check_labels, check_order
 
 MAX_POINTS = 2000
@@ -38,6 +39,17 @@ def ours(clf: Any) -> Any:
             "best_estimator_, or pipeline[-1] with data from pipeline[:-1].transform."
         )
     return clf
+
+
+def as_batch(case: Any) -> Any:
+    """Return one case as an X. It may be one row of a frame that has series in its cells."""
+    if isinstance(case, pd.Series) and case.dtype == object and is_nested(row := case.to_frame().T):
+        return row
+    if not is_nested(case):
+        return [case]
+    if len(case) != 1:
+        raise ValueError(f"This plot draws one case; got {len(case)}. Pass X.iloc[[i]].")
+    return case
 
 
 def class_codes(X: Any, y: Any, n_cases: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +81,7 @@ class Case:
 
     @classmethod
     def read(cls, clf: Any, case: Any) -> Self:
-        return cls.first(clf, [case])
+        return cls.first(clf, as_batch(case))
 
     @classmethod
     def first(cls, clf: Any, X: Any) -> Self:

@@ -12,39 +12,71 @@ from sklearn.base import is_classifier
 
 from ..inputs.foreign import convert_case
 from ..inputs.recordings import row_labels, runs
-from .drawing import MAX_POINTS, Case, axes, means, plain, stretches
+from .drawing import MAX_POINTS, Case, as_batch, axes, means, plain, stretches
+
+MAX_BARS = 20
 
 
-def attribution(clf: Any, case: Any, *, target: Any = None, ax: Axes | None = None) -> Axes:
+def attribution(clf: Any, case: Any, *, target: Any = None, ax: Any = None) -> Any:
     """Draw each channel on a colour: red where it speaks for the class, blue where against.
 
-    Needs the extra ``explain`` too.
+    A model with static columns gets a second panel, with a bar for each of them and one for the
+    whole series. Needs the extra ``explain`` too.
 
     Parameters
     ----------
     clf : classifier or regressor
         A fitted estimator of this package.
-    case : array or DataFrame
-        One series.
+    case : array, DataFrame or Series
+        One series, or one row of a frame with static columns.
     target : label, optional
         As in `attribute`. By default, the predicted class.
-    ax : matplotlib Axes, optional
+    ax : matplotlib Axes, or two for a model with static columns, optional
         Where to draw.
     """
-    series = Case.read(clf, case)
+    series, panel = Case.read(clf, case), clf._read(as_batch(case))
     if target is None and is_classifier(clf):
-        target = clf.classes_[clf.predict_proba([case]).argmax()]
-    (shares,) = clf.attribute([series.values], target)
+        target = clf.classes_[clf.predict_proba(panel).argmax()]
+    (shares,), (static,) = clf._attribute(panel, target)
+    shares = np.pad(shares, ((0, 0), (0, series.values.shape[1] - shares.shape[1])))
+    unit = "log odds" if is_classifier(clf) else "share of the prediction"
+    if len(static):
+        size = (13, max(series.height, 1.5 + 0.25 * min(len(static), MAX_BARS)))
+        left, right = ax = axes(ax, size, columns=2, width_ratios=[3, 1])
+        _draw_static(right, panel.static.astype(object).iloc[0], static, shares.sum())
+        right.set_xlabel(unit)
+    else:
+        left = ax = axes(ax, (10, series.height))[0]
     starts = stretches(shares.shape[1], MAX_POINTS)
-    (panel,) = axes(ax, (10, series.height))
     rows, colours = np.arange(len(shares) + 1) - 0.5, means(shares, starts)
     norm = CenteredNorm(halfrange=1.3 * abs(colours).max() or 1)  # The darkest shades hide lines.
-    mesh = panel.pcolormesh(series.edges(starts), rows, colours, cmap="RdBu_r", norm=norm)
-    unit = "log odds" if is_classifier(clf) else "share of the prediction"
-    panel.figure.colorbar(mesh, ax=panel, label=f"{unit} for each step")
-    series.draw(panel)
-    panel.set_title(f"Evidence for {plain('a higher value' if target is None else target)}")
-    return panel
+    mesh = left.pcolormesh(series.edges(starts), rows, colours, cmap="RdBu_r", norm=norm)
+    left.figure.colorbar(mesh, ax=left, label=f"{unit} for each step")
+    series.draw(left)
+    left.set_title(f"Evidence for {plain('a higher value' if target is None else target)}")
+    return ax
+
+
+def _draw_static(ax: Axes, entries: pd.Series, shares: np.ndarray, of_series: float) -> None:
+    """Draw the series' total, and then the static columns from the largest share down."""
+    order = np.argsort(-abs(shares), kind="stable")
+    bars = [("the series", of_series)]
+    bars += [(f"{entries.index[i]} = {_entry(entries.iloc[i])}", shares[i]) for i in order]
+    if len(order) > MAX_BARS:
+        others = order[MAX_BARS - 1 :]
+        bars[MAX_BARS:] = [(f"{len(others)} other columns", shares[others].sum())]
+    labels, widths = zip(*bars, strict=True)
+    ax.barh(range(len(bars)), widths, color=colormaps["RdBu_r"](0.5 + 0.35 * np.sign(widths)))
+    ax.axvline(0, color="0.3", linewidth=0.6)
+    ax.set_yticks(range(len(bars)), map(plain, labels))
+    ax.set(ylim=(len(bars) - 0.5, -0.5), title="Total of each input")
+
+
+def _entry(value: Any) -> str:
+    if pd.isna(value):
+        return "missing"
+    text = f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)
+    return text if len(text) <= 24 else f"{text[:23]}…"
 
 
 def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -> np.ndarray:

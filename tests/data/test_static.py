@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gtnkron import GTNClassifier, GTNRegressor, SeriesEncoder
+from gtnkron import GTNClassifier, GTNRegressor, SeriesEncoder, UnusableInputWarning, plot
 from gtnkron.inputs.schema import read_first, read_like
 from gtnkron.model.static import StaticEncoder
 from tests.helpers import NAMES, assert_close, frames, multiindex, nested, ragged, small, waves
@@ -71,10 +71,20 @@ def test_what_can_be_a_channel_is_one():
     for X in (
         nested(CASES).assign(w=np.nan),
         multiindex(CASES).assign(w=3.0),
-        multiindex(CASES).assign(w=3).astype({"w": "category"}),
+        multiindex(CASES).assign(w=lambda X: pd.Categorical(X["x"] > 0).rename_categories([2, 3])),
     ):
         schema = read_first(X, static=True)[0]
         assert (schema.channel_names, schema.static) == ((*NAMES, "w"), ())
+
+
+@pytest.mark.parametrize("form", ["list", "multiindex"])
+def test_a_category_of_numbers_with_one_value_in_each_case_is_static(form):
+    X = [f.assign(w=pd.Categorical([i % 2 + 7] * len(f))) for i, f in enumerate(frames(CASES))]
+    X = X if form == "list" else pd.concat(dict(enumerate(X))).astype({"w": "category"})
+    column = StaticEncoder.from_data(read_first(X, static=True)[1]).columns[0]
+    assert (column.name, column.categories) == ("w", ("7", "8"))
+    # A model that has it as a channel, as those of earlier releases do, goes on reading it so.
+    assert read_like(read_first(X)[0], X, "it").channel_names == (*NAMES, "w")
 
 
 def test_the_network_learns_an_interaction_and_ignores_the_other_columns(fitted):
@@ -100,14 +110,63 @@ def test_wrong_columns_are_named(fitted):
         (np.stack(X["ecg"]), "fitted with the static columns"),
         (X.assign(age="old"), "'age' held numbers"),
         (X.assign(age=np.inf), "'age' holds inf"),
-        (X.assign(sex="f"), r"Unexpected: \['sex'\]"),
+        (X.assign(sex="f"), r"static columns \['sex'\], which GTNClassifier was not fitted with"),
     ]:
         with pytest.raises(ValueError, match=message):
             fitted.predict(wrong)
     with pytest.raises(ValueError, match="'day' holds times"):
         GTNClassifier().fit(X.assign(day=pd.Timestamp(0)), y)
-    with pytest.raises(ValueError, match="channels"):
-        SeriesEncoder().fit(X)
+    with pytest.raises(ValueError, match=r"'ecg' has 20 step.*'imu.0' has 25.*Resample"):
+        GTNClassifier().fit(X.assign(imu=cells(np.ones((6, 2, 25)))), y)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_static_columns_are_named_where_none_are_taken(form):
+    with pytest.raises(ValueError, match=r"\['site'\] of X .* only the classifiers"):
+        SeriesEncoder().fit(FORMS[form]())
+    with pytest.raises(ValueError, match=r"static columns \['site'\], which it was not fitted"):
+        read_like(read_first(CASES)[0], FORMS[form](), "it")
+
+
+def test_a_number_far_off_scale_is_missing_with_a_warning_and_a_high_novelty():
+    X = two_sites(40)[0]
+    model = GTNRegressor(max_epochs=0, warm_start=True).fit(X, X["age"])
+    cases = X.iloc[[0] * 5].assign(age=[-999, 50_000, np.nan, 110, X["age"].max()])
+    with pytest.warns(UnusableInputWarning, match=r"Cases \[0, 1\] .* -999 .* column 'age'"):
+        ages = model.predict(cases)
+    assert_close(ages, ages[[2, 2, 2, 4, 4]], 1e-3)
+    assert (model.novelty(cases) > 100 * model.novelty_threshold_).tolist() == [1, 1, 0, 0, 0]
+    with pytest.warns(UnusableInputWarning, match="column 'age'"):
+        model.fit(X.assign(age=1000 * X["age"]), X["age"])
+
+
+@pytest.mark.parametrize("n", [10, 300])
+def test_heavy_tails_and_rare_events_are_not_off_scale(n):
+    def panel(size, seed):
+        rng = np.random.default_rng(seed)
+        columns = {
+            "skewed": rng.lognormal(0, 2, size),
+            "cauchy": rng.standard_cauchy(size),
+            "fever": rng.normal(37, 0.02, size) + 3 * (np.arange(size) >= 300),
+            "counts": rng.negative_binomial(0.1, 0.3, size).astype(float),
+        }
+        return read_first(pd.DataFrame({"x": [[0]] * size} | columns), static=True)[1]
+
+    new = panel(1000, 99)
+    rates = [(StaticEncoder.from_data(panel(n, i)).excess(new) > 0).mean(0) for i in range(10)]
+    assert (np.mean(rates, 0) < 0.15 / n).all()
+
+
+def test_the_plot_draws_each_columns_share_under_its_own_text(fitted):
+    X = two_sites(2)[0].assign(id="$a_$")
+    shares = fitted.attribute(X[1:]).iloc[0]
+    _, bars = plot.attribution(fitted, X.iloc[1])
+    labels = [label.get_text() for label in bars.get_yticklabels()]
+    assert (labels[1], labels[3]) == (f"site = {X['site'][1]}", r"id = \$a_\$")
+    widths = [bar.get_width() for bar in bars.patches]
+    assert_close(widths, [shares["ecg"].sum(), shares["site"], 0, 0])
+    with pytest.raises(ValueError, match="one case; got 2"):
+        plot.attribution(fitted, X)
 
 
 def test_integers_that_number_the_cases_are_ignored_and_other_integers_are_not():
@@ -134,8 +193,14 @@ def test_several_labels_and_a_warm_start_take_them():
     assert (clf.predict(X)[:, 1] == labels[:, 1]).all()
 
 
-def test_files_and_onnx_hold_them(fitted, tmp_path):
+@pytest.mark.filterwarnings("ignore::gtnkron.UnusableInputWarning")
+def test_files_and_onnx_hold_them(tmp_path):
+    X, y = two_sites(72)
+    X["age"] += 30 * y
+    fitted = small(GTNClassifier, missing_values=-1, max_epochs=3).fit(X, y)
+    assert fitted._record.training.static_inputs == (0, 1)
     X = two_sites(5, seed=1)[0].assign(site=["007", "Zürich", "Oslo", None, "007"])
+    X["age"] = [40, 150, -1, -999, 6e4]
     fitted.to_safetensors(tmp_path / "model")
     expected = fitted.predict_proba(X)
     for model in (
