@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..data.panel import Clock, Panel
 from . import foreign, frames
+from .cells import is_long, is_nested
 from .frames import Names, Read
 from .numbers import as_missing, as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
@@ -24,7 +25,7 @@ LAYOUTS = (
 def is_table(X: Any) -> bool:
     """Whether X is a flat (cases, time) table, to which scikit-learn's rules on columns apply."""
     if isinstance(X, pd.DataFrame):
-        return not frames.is_long(X) and not frames.is_nested(X)
+        return not is_long(X) and not is_nested(X)
     if isinstance(X, list) and X and all(isinstance(row, list) and row for row in X):
         return np.isscalar(X[0][0]) and len({len(row) for row in X}) == 1
     return len(getattr(X, "shape", ())) == 2
@@ -39,10 +40,10 @@ def as_panel(
         return X
     if isinstance(X, foreign.Cube):
         read = _from_cube(X, channel_names, clock)
-    elif isinstance(X, pd.DataFrame) and frames.is_long(X):
+    elif isinstance(X, pd.DataFrame) and is_long(X):
         read = frames.from_multiindex(X, channel_names, clock)
-    elif frames.is_nested(X):
-        read = frames.from_nested(X, channel_names, clock)
+    elif is_nested(X):
+        read = _from_nested(X, channel_names, clock)
     elif is_collection(X):
         read = _from_collection(list(X), channel_names, clock)
     else:
@@ -53,7 +54,7 @@ def as_panel(
 
 
 def case_ids(X: Any) -> pd.Index | None:
-    if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
+    if isinstance(X, pd.DataFrame) and is_long(X):
         return X.index.unique(0)
     if isinstance(X, foreign.Cube):
         return X.ids
@@ -112,6 +113,13 @@ def _from_cube(X: foreign.Cube, order: Names, clock: Clock | None) -> Read:
     (steps,), clock = place_rows([None if X.times is None else read_times(X.times, "X")], clock)
     cases = _from_array(values if steps is None else spread_rows(as_numbers(values, "X"), steps))
     return Read(cases, names, clock)
+
+
+def _from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
+    cells = list(X.to_numpy().flat) if X.shape[1] == 1 else []
+    if cells and all(isinstance(cell, pd.DataFrame) for cell in cells):
+        return _from_collection(cells, order, clock)  # Far faster than channel by channel.
+    return frames.from_nested(X, order, clock)
 
 
 def _from_collection(items: list[Any], order: Names, clock: Clock | None) -> Read:

@@ -1,5 +1,6 @@
-"""Frames with a row for each case, whose cells hold one channel or several."""
+"""Tell the layouts of frames apart, and take apart cells that hold several channels."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,29 @@ import pandas as pd
 from .numbers import as_numbers
 
 
-def series_columns(X: pd.DataFrame) -> dict[Any, Any]:
-    """Return the first cell that is not missing, of each column in which that is a series."""
-    found = {}
-    for place in np.flatnonzero(X.dtypes == np.dtype(object)):
-        first = next((cell for cell in X.iloc[:, place] if not _is_missing(cell)), None)
-        if pd.api.types.is_list_like(first):
-            found[X.columns[place]] = first
-    return found
+def is_long(X: Any) -> bool:
+    """Whether X has a row for each case and time."""
+    return isinstance(X, pd.DataFrame | pd.Series) and isinstance(X.index, pd.MultiIndex)
+
+
+def is_nested(X: Any) -> bool:
+    """Whether X has a row for each case, and series in its cells."""
+    return isinstance(X, pd.DataFrame) and not is_long(X) and any(series_columns(X))
+
+
+def series_columns(X: pd.DataFrame) -> Iterator[tuple[Any, Any]]:
+    """Yield each column whose first cell that is not missing is a series, with that cell."""
+    for place, dtype in enumerate(X.dtypes.values):
+        if dtype.kind == "O":
+            first = next((cell for cell in X.iloc[:, place].array if not _is_missing(cell)), None)
+            if pd.api.types.is_list_like(first):
+                yield X.columns[place], first
 
 
 def channel_columns(X: pd.DataFrame) -> dict[Any, dict[str, Any]]:
     """For each column of 2D cells, map its channels' names to their keys within a cell."""
-    series, found = series_columns(X), {}
-    for column, first in series.items():
+    found = {}
+    for column, first in series_columns(X):
         if isinstance(first, pd.DataFrame) or (len(first) and np.ndim(next(iter(first))) == 1):
             keys = first.columns if isinstance(first, pd.DataFrame) else range(len(first))
             found[column] = {f"{column}.{key}" if X.shape[1] > 1 else str(key): key for key in keys}

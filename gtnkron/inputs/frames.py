@@ -13,7 +13,6 @@ from .numbers import as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
 
 Names = tuple[str, ...] | None
-CELLS = (pd.Series, pd.DataFrame, np.ndarray, list)
 
 
 class Read(NamedTuple):
@@ -29,18 +28,6 @@ def on_grid(rows: list[Any], times: list[Times | None], names: Names, clock: Clo
     """Return cases of shape (channels, time), from their (channels, rows) and the rows' times."""
     steps, clock = place_rows(times, clock)
     return Read(list(map(spread_rows, rows, steps)), names, clock, steps)
-
-
-def is_long(X: Any) -> bool:
-    """Whether X has a row for each case and time."""
-    return isinstance(X, pd.DataFrame | pd.Series) and isinstance(X.index, pd.MultiIndex)
-
-
-def is_nested(X: Any) -> bool:
-    """Whether X has a row for each case, and series in its cells."""
-    if not isinstance(X, pd.DataFrame) or is_long(X) or X.empty:
-        return False
-    return any(isinstance(cell, CELLS) for cell in X.iloc[:1, :99].to_numpy()[0])
 
 
 def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
@@ -146,11 +133,16 @@ def choose_names(columns: pd.Index, order: Names) -> tuple[str, ...]:
     return order or tuple(str(column) for column in columns)
 
 
+def column_names(columns: Any, owner: str) -> list[str]:
+    names = [str(column) for column in np.asarray(columns, object)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"{owner} has repeated column names, {names}. Give each its own.")
+    return names
+
+
 def positions(columns: pd.Index, names: Names, owner: str) -> list[int] | slice:
     """Return where `names` stand in `columns`. In the same order, a slice avoids a copy."""
-    found = [str(column) for column in columns]
-    if len(set(found)) < len(found):
-        raise ValueError(f"{owner} has repeated column names, {found}. Give each channel its own.")
+    found = column_names(columns, owner)
     if names is None or found == list(names):
         return slice(None)
     if set(found) != set(names):

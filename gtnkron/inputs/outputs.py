@@ -9,9 +9,8 @@ import pandas as pd
 
 from ..data.schema import Schema
 from .arrays import is_table
-from .cells import channel_columns, objects, one_channel_each
+from .cells import channel_columns, is_long, is_nested, objects, one_channel_each
 from .foreign import convert, convert_case, is_xarray
-from .frames import is_nested
 from .schema import conform
 from .static import split_static
 
@@ -30,7 +29,7 @@ def shaped_with_static(X: Any, cases: list[np.ndarray], static: np.ndarray, sche
     if not isinstance(X, pd.DataFrame):
         triples = zip(series, static, map(convert_case, X), strict=True)
         return [joined(out, own / len(out), like) for out, own, like in triples]
-    if isinstance(X.index, pd.MultiIndex):
+    if is_long(X):
         owners = pd.factorize(X.index.codes[0])[0]
         static = (static / np.bincount(owners)[:, None])[owners]
     return joined(series, static, X)
@@ -62,7 +61,7 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
         return X.copy(data=traced(X.shape, lambda a: X.copy(data=a), cases))
     if is_nested(table := convert(X)):  # Such as polars's.
         X = table
-    if isinstance(X, pd.DataFrame) and isinstance(X.index, pd.MultiIndex):
+    if isinstance(X, pd.DataFrame) and is_long(X):
         return _frame(traced(X.shape, lambda a: _frame(a, X), cases), X)
     if is_nested(X):
         if channel_columns(X):

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .cells import is_long, is_nested, one_channel_each
 from .foreign import Cube, convert, convert_case, convert_targets
-from .frames import check_levels, is_long, is_nested
+from .frames import check_levels
 from .labels import as_labels, check_present
+from .numbers import as_numbers
+from .static import check_no_static
 from .timeline import parse_times, read_times
 
 COLUMNS = ["start", "stop", "label"]
@@ -29,13 +32,23 @@ def as_recordings(X: Any) -> Any:
         check_levels(X)
         return _split(X)
     if is_nested(X):
-        return [pd.DataFrame(dict(row)) for _, row in X.iterrows()]
+        check_no_static(X)
+        X = one_channel_each(X)
+        return [_side_by_side(row, X.columns) for row in X.to_numpy()]
     if isinstance(X, pd.DataFrame):
         raise ValueError(
             "X is one table. If it is one recording, pass [X], and [y] for its labels."
         )
     listed = isinstance(X, list | tuple | pd.Series)
     return [convert_case(case) for case in X] if listed else X
+
+
+def _side_by_side(cells: np.ndarray, names: pd.Index) -> pd.DataFrame:
+    """Return one row of a nested frame as a frame. Aligning indexes is slow, so avoid it."""
+    if all(isinstance(cell, pd.Series) and cell.index.equals(cells[0].index) for cell in cells):
+        values = as_numbers([cell.values for cell in cells], "X")
+        return pd.DataFrame(values.T, cells[0].index, names, copy=False)
+    return pd.DataFrame(dict(zip(names, cells, strict=True)))
 
 
 def _split(long: Any) -> list[Any]:

@@ -12,19 +12,15 @@ from ..data.schema import Schema
 from .arrays import as_panel, case_ids, is_table
 from .foreign import convert
 from .numbers import as_missing
-from .static import find_static, split_static
+from .static import check_no_static, find_static, split_static
 
 
 def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[Schema, Panel]:
     """Return what later input must match, and X as a panel. It may have `static` columns."""
     whole, missing_values = convert(X), as_missing(missing_values)
-    names = find_static(whole, codes=static)
-    if names and not static:
-        raise ValueError(
-            f"The columns {list(names)} of X are not series of numbers, and only the classifiers "
-            "and regressors take static columns. Drop them, or pass them round this estimator "
-            "with a ColumnTransformer. If they are channels, convert them with pd.to_numeric."
-        )
+    if not static:
+        check_no_static(whole)
+    names = find_static(whole, codes=True) if static else ()
     X, columns = split_static(whole, names, missing_values)
     panel = _with_static(as_panel(X, missing_values=missing_values), whole, columns)
     if panel.channel_names is None:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ..data.panel import sentinels
 from .arrays import is_collection
-from .cells import series_columns
+from .cells import is_long, is_nested, series_columns
 from .foreign import convert_case
-from .frames import check_levels, is_long, is_nested
+from .frames import check_levels, column_names
 from .numbers import holds_numbers
 
 
@@ -20,7 +20,7 @@ def find_static(X: Any, codes: bool) -> tuple[str, ...]:
     With `codes`, include categories of numbers that have one value in each case.
     """
     if is_nested(X):  # A column of NaN alone is a channel that was never recorded.
-        series = series_columns(X)
+        series = dict(series_columns(X))
         return tuple(str(c) for c, own in X.items() if c not in series and own.notna().any())
     frames = [X] if is_long(X) else list(map(convert_case, X)) if is_collection(X) else []
     frames = [frame for frame in frames if isinstance(frame, pd.DataFrame)]
@@ -39,6 +39,15 @@ def find_static(X: Any, codes: bool) -> tuple[str, ...]:
     return tuple(found.values())
 
 
+def check_no_static(X: Any) -> None:
+    if names := find_static(X, codes=False):
+        raise ValueError(
+            f"The columns {list(names)} of X are not series of numbers, and only the classifiers "
+            "and regressors take static columns. Drop them or, if they are channels, convert them "
+            "with pd.to_numeric. A ColumnTransformer can give SeriesEncoder the series alone."
+        )
+
+
 def _is_constant(frames: list[pd.DataFrame], name: Any) -> bool:
     """Whether a column has at most one value in each case."""
     columns = (frame[name] for frame in frames if name in frame)
@@ -53,19 +62,11 @@ def split_static(
     if not names:
         return X, None
     if isinstance(X, pd.DataFrame) and is_long(X):
-        check_levels(X)
-        rest, rows = _take(X, names, "X")
-        static = _per_case(rows, pd.factorize(X.index.codes[0])[0])
+        rest, static = _split_long(X, names)
     elif is_nested(X):
-        rest, static = _take(X, names, "X")
+        rest, static = _split_columns(X, names)
     elif is_collection(X) and len(X):
-        parts = [_take(convert_case(case), names, f"Case {i}") for i, case in enumerate(X)]
-        rest, rows = [part[0] for part in parts], [part[1] for part in parts]
-        owners = np.arange(len(rows)).repeat([len(own) for own in rows])
-        static = _per_case(pd.concat([own.astype(object) for own in rows]), owners)
-        static = static.reindex(range(len(rows)))
-        coded = [name for name, dtype in rows[0].dtypes.items() if dtype == "category"]
-        static = static.astype(dict.fromkeys(coded, "category"))
+        rest, static = _split_frames(list(map(convert_case, X)), names)
     else:
         raise ValueError(
             f"The model was fitted with the static columns {list(names)}, and X has none. Pass a "
@@ -76,26 +77,49 @@ def split_static(
     return rest, static
 
 
-def _take(frame: Any, names: Sequence[str], owner: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    found = [str(column) for column in getattr(frame, "columns", ())]
+def _split_columns(X: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    others, places = _positions(X.columns, names, "X")
+    return X.take(others, axis=1), X.take(places, axis=1).set_axis(list(names), axis=1)
+
+
+def _split_long(X: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    check_levels(X)
+    rest, rows = _split_columns(X, names)
+    by_case = rows.reset_index(drop=True).groupby(pd.factorize(X.index.codes[0])[0])
+    if len(varying := np.argwhere(by_case.nunique().to_numpy() > 1)):
+        raise _not_constant(varying[0, 0], names[varying[0, 1]])
+    return rest, by_case.first()
+
+
+def _split_frames(frames: list[Any], names: Sequence[str]) -> tuple[list[Any], pd.DataFrame]:
+    rest, entries, dtypes = [], np.full((len(frames), len(names)), None), {}
+    for case, frame in enumerate(frames):
+        others, places = _positions(getattr(frame, "columns", []), names, f"Case {case}")
+        rest.append(frame.take(others, axis=1))
+        for column, place in enumerate(places):
+            distinct = frame[frame.columns[place]].array.unique()
+            distinct = distinct[~distinct.isna()]
+            if len(distinct) > 1:
+                raise _not_constant(case, names[column])
+            entries[case, column] = distinct[0] if len(distinct) else None
+            if isinstance(distinct, pd.Categorical):
+                dtypes[names[column]] = "category"
+    return rest, pd.DataFrame(entries, columns=list(names), dtype=object).astype(dtypes)
+
+
+def _positions(columns: Any, names: Sequence[str], owner: str) -> tuple[list[int], list[int]]:
+    """Return where the other columns stand, and where those with these names do."""
+    found = column_names(columns, owner)
     if missing := [name for name in names if name not in found]:
         raise ValueError(
             f"{owner} lacks the static columns {missing}. Add them, with NaN for what is not known."
         )
-    if len(set(found)) < len(found):
-        raise ValueError(f"{owner} has repeated column names, {found}. Give each its own.")
-    static = frame.take([found.index(name) for name in names], axis=1)
-    static.columns = list(names)
-    return frame.take([i for i, name in enumerate(found) if name not in names], axis=1), static
+    return [i for i, name in enumerate(found) if name not in names], list(map(found.index, names))
 
 
-def _per_case(rows: pd.DataFrame, owners: np.ndarray) -> pd.DataFrame:
-    by_case = rows.reset_index(drop=True).groupby(owners)
-    if len(varying := np.argwhere(by_case.nunique().to_numpy() > 1)):
-        case, name = varying[0, 0], rows.columns[varying[0, 1]]
-        raise ValueError(
-            f"Case {case} has several values in the column {name!r}, but a static column has one "
-            "for each case. Drop it, move it to the index or, to make it a channel, convert it "
-            "with pd.to_numeric."
-        )
-    return by_case.first()
+def _not_constant(case: int, name: str) -> ValueError:
+    return ValueError(
+        f"Case {case} has several values in the column {name!r}, but a static column has one for "
+        "each case. Drop it, move it to the index or, to make it a channel, convert it with "
+        "pd.to_numeric."
+    )

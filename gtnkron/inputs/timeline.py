@@ -81,15 +81,24 @@ def place_rows(
 
     `clock` is the training data's. `cases` names the case of each item, if that is not its place.
     """
-    timed = {i: _Intervals(item) for i, item in enumerate(times) if item and len(item.values) > 1}
+    timed: dict[int, _Intervals] = {}
+    last = None
+    for i, item in enumerate(times):
+        if item and len(item.values) > 1:  # Neighbours often have equal times: analyse them once.
+            timed[i] = last = last if last and last.describes(item) else _Intervals(item)
     units = {item.unit for item in timed.values()}
     clocks = {unit: _common_clock([t for t in timed.values() if t.unit == unit]) for unit in units}
     clocks |= {clock.unit: clock} if clock else {}
     steps: list[np.ndarray | None] = [None] * len(times)
+    placed: dict[_Intervals, np.ndarray | None] = {}
     for i, intervals in timed.items():
-        expected = clocks[intervals.unit]
-        source = "the training data has" if expected is clock else "most cases have"
-        steps[i] = intervals.steps(expected, f"Case {cases[i] if cases else i}", source)
+        if intervals not in placed:
+            expected = clocks[intervals.unit]
+            source = "the training data has" if expected is clock else "most cases have"
+            placed[intervals] = intervals.steps(
+                expected, f"Case {cases[i] if cases else i}", source
+            )
+        steps[i] = placed[intervals]
     return steps, clock or next(filter(None, clocks.values()), None)
 
 
@@ -112,7 +121,7 @@ class _Intervals:
 
     def __init__(self, times: Times) -> None:
         self.unit, self.order, self.gaps = times.unit, None, np.diff(times.values)
-        self.is_ambiguous = False
+        self.values, self.is_ambiguous = times.values, False
         if self.gaps.min() < 0:
             backwards = self.gaps.max() <= 0
             rows = np.arange(len(times.values))
@@ -123,6 +132,9 @@ class _Intervals:
         self.is_even = self.gaps.max() < 1.51 * shortest
         self.rounded = _fit_rounded(self.gaps) if shortest else None
         self.period = self._own_period() if self.unit and shortest else None
+
+    def describes(self, times: Times) -> bool:
+        return times.unit == self.unit and np.array_equal(times.values, self.values)
 
     def _own_period(self) -> float | None:
         """Return the period, unless the rows are events, packets or days of a calendar."""
@@ -161,9 +173,11 @@ class _Intervals:
     def _counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
         """Return the clock's periods in each interval, or None if there is one in each."""
 
-        def agrees(period: float | None, slack: float = TOLERANCE) -> bool:
+        def agrees(period: float | None, tolerance: float = TOLERANCE) -> bool:
+            if not period:
+                return False
             jitter = 0.4 / len(self.gaps)
-            return bool(period) and abs(math.log(period / clock.period)) < slack + jitter  # type: ignore[operator]
+            return abs(math.log(period / clock.period)) < tolerance + jitter
 
         if self.is_even and agrees(self.period):
             return None

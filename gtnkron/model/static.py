@@ -38,6 +38,16 @@ class Column(NamedTuple):
     def width(self) -> int:
         return len(self.categories) + len(self.knots[1:]) + self.has_missing
 
+    def codes(self, panel: Panel) -> np.ndarray:
+        if not self.width:
+            return np.full(len(panel), np.nan)
+        values = panel.static[self.name].array[panel.rows]
+        if self.knots:
+            return _numbers(self.name, values)
+        places, texts = _factorize(values)
+        positions = {category: i for i, category in enumerate(self.categories)}
+        return np.array([*(positions.get(text, -1) for text in texts), np.nan])[places]
+
 
 class StaticEncoder(nn.Module):
     """Maps (cases, columns) codes to centred features, which are zero for an unknown entry.
@@ -54,7 +64,6 @@ class StaticEncoder(nn.Module):
         self.owners = np.arange(len(columns)).repeat([column.width for column in self.columns])
         """The column of each feature."""
         self.width = len(self.owners)
-        self.limits = np.array([column.limits or (-np.inf, np.inf) for column in self.columns])
         self.register_buffer("center", torch.zeros(self.width))
         self.register_buffer("spread", torch.ones(self.width))
 
@@ -74,21 +83,17 @@ class StaticEncoder(nn.Module):
         return self(self.codes(panel))
 
     def codes(self, panel: Panel) -> Tensor:
-        codes = np.full((len(panel), len(self.columns)), np.nan)
-        for own, column in zip(codes.T, self.columns, strict=True):
-            values = panel.static[column.name].array[panel.rows]
-            if column.knots:
-                own[:] = _numbers(column.name, values)
-            elif column.width:
-                known = ~values.isna()
-                own[known] = pd.Index(column.categories, object).get_indexer(_texts(values[known]))
-        return torch.from_numpy(codes)
+        codes = [column.codes(panel) for column in self.columns]
+        return torch.from_numpy(np.column_stack(codes))
 
     def excess(self, panel: Panel) -> np.ndarray:
-        """Return (cases, columns): how far each entry passes its limits, in their distance."""
-        codes, (low, high) = self.codes(panel).numpy(), self.limits.T
-        with np.errstate(invalid="ignore"):
-            return np.fmax(np.maximum(low - codes, codes - high) / (high - low), 0)
+        """Return (cases, columns): how far each entry passes its limits, over their span."""
+        excess = np.zeros((len(panel), len(self.columns)))
+        for own, column in zip(excess.T, self.columns, strict=True):
+            if column.limits:
+                numbers, (low, high) = column.codes(panel), column.limits
+                own[:] = np.fmax(np.maximum(low - numbers, numbers - high) / (high - low), 0)
+        return excess
 
     def warn_off_scale(self, panel: Panel) -> None:
         for column, excess in zip(self.columns, self.excess(panel).T, strict=True):
@@ -109,10 +114,11 @@ class StaticEncoder(nn.Module):
         return torch.where(features.isnan(), 0, features)
 
     def _raw(self, codes: Tensor) -> Tensor:
-        low, high = codes.new_tensor(self.limits.T.tolist())
-        codes = codes.masked_fill((codes < low) | (codes > high), torch.nan)
         parts = [codes[:, :0].float()]
         for code, column in zip(codes.split(1, 1), self.columns, strict=True):
+            if column.limits:
+                limits = code.new_tensor(column.limits)
+                code = code.masked_fill((code < limits[:1]) | (code > limits[1:]), torch.nan)
             if column.knots:
                 knots = code.new_tensor(column.knots)
                 ramps = ((code - knots[:-1]) / (knots[1:] - knots[:-1])).clamp(0, 1)
@@ -137,7 +143,8 @@ def _describe(name: str, values: pd.Series) -> Column:
         return Column(name)
     if isinstance(values.dtype, pd.CategoricalDtype) or not holds_numbers(known):
         encoder = OrdinalEncoder(min_frequency=LEAST_CASES, max_categories=MAX_CATEGORIES + 1)
-        encoder.fit(_texts(known)[:, None])
+        places, texts = _factorize(known)
+        encoder.fit(np.array(texts, object)[places, None])
         (found,), (rare,) = encoder.categories_, encoder.infrequent_categories_
         frequent = sorted(set(found) - set(() if rare is None else rare))
         return Column(name, tuple(frequent), has_missing=has_missing)
@@ -190,10 +197,10 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     return numbers
 
 
-def _texts(values: Any) -> np.ndarray:
-    """The category 3 is the category 3.0, since one NaN turns a column of integers into floats."""
-    codes, distinct = pd.factorize(values)
-    texts = [
+def _factorize(values: Any) -> tuple[np.ndarray, list[str]]:
+    """Return each entry's position among the distinct values, or -1, and those values as text."""
+    places, distinct = pd.factorize(values)
+    # The category 3 is the category 3.0, since one NaN turns a column of integers into floats.
+    return places, [
         str(int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v) for v in distinct
     ]
-    return np.array(texts, object)[codes]

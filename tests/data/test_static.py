@@ -11,7 +11,14 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gtnkron import GTNClassifier, GTNRegressor, SeriesEncoder, UnusableInputWarning, plot
+from gtnkron import (
+    GTNClassifier,
+    GTNRegressor,
+    KronTimeSegmenter,
+    SeriesEncoder,
+    UnusableInputWarning,
+    plot,
+)
 from gtnkron.inputs.schema import read_first, read_like
 from gtnkron.model.static import StaticEncoder
 from tests.helpers import NAMES, assert_close, frames, multiindex, nested, ragged, small, waves
@@ -124,6 +131,8 @@ def test_wrong_columns_are_named(fitted):
 def test_static_columns_are_named_where_none_are_taken(form):
     with pytest.raises(ValueError, match=r"\['site'\] of X .* only the classifiers"):
         SeriesEncoder().fit(FORMS[form]())
+    with pytest.raises(ValueError, match="only the classifiers"):
+        KronTimeSegmenter().fit(FORMS[form](), [np.zeros(case.shape[1]) for case in CASES])
     with pytest.raises(ValueError, match=r"static columns \['site'\], which it was not fitted"):
         read_like(read_first(CASES)[0], FORMS[form](), "it")
 
