@@ -1,7 +1,6 @@
 """The time of every estimator's methods, through each form of X that users hold."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,56 +14,68 @@ from .speed_networks import Rows
 from .timing import seconds
 
 # Cases, channels and steps.
-SIZES = {"small": (40, 3, 200), "many": (3000, 10, 60), "long": (24, 2, 200_000)}
+SIZES = {"many": (2000, 6, 60), "long": (12, 2, 100_000)}
 METHODS = {
-    "GTNClassifier": ("predict_proba", "novelty", "embed"),
-    "KronTimeRegressor": ("predict",),
-    "KronTimeSegmenter": ("predict", "predict_segments"),
+    "GTNClassifier": ("fit", "predict_proba", "predict_set", "novelty", "embed"),
+    "KronTimeRegressor": ("predict", "predict_interval"),
+    "KronTimeSegmenter": ("fit", "predict", "predict_segments", "novelty"),
     "SeriesEncoder": ("transform",),
 }
+STATIC = "with static"
 
 
 def forms(X: np.ndarray) -> dict[str, Any]:
-    frames = [pd.DataFrame(case.T) for case in X]
+    frames, rng = [pd.DataFrame(case.T) for case in X], np.random.default_rng(0)
+    columns = {"age": rng.normal(60, 9, len(X)), "site": rng.choice(["a", "b"], len(X))}
     return {
-        "3D array": X,
+        "array": X,
         "list of arrays": list(X),
-        "list of DataFrames": frames,
+        "list of frames": frames,
         "MultiIndex": pd.concat(dict(enumerate(frames))),
-        "nested DataFrame": pd.DataFrame([dict(frame.items()) for frame in frames]),
+        "nested": pd.DataFrame([dict(frame.items()) for frame in frames]),
+        STATIC: pd.DataFrame({"series": pd.Series(list(X))} | columns),
+    }
+
+
+def fitted(name: str, held: dict[str, Any], y: Any, args: Namespace) -> dict[str, Any]:
+    """Return a model for each form that the estimator takes. Fits take one epoch."""
+    epochs = {} if name == "SeriesEncoder" else {"max_epochs": 1}
+    new = partial(getattr(gtnkron, name), device=args.device, random_state=0, **epochs)
+    models = dict.fromkeys([form for form in held if form != STATIC], new().fit(held["array"], y))
+    if name.endswith(("Classifier", "Regressor")):
+        models[STATIC] = new().fit(held[STATIC], y)
+    return models
+
+
+def timed(models: dict[str, Any], method: str, held: dict[str, Any], **options: Any) -> Any:
+    return {
+        form: seconds(partial(getattr(model, method), held[form], **options))
+        for form, model in models.items()
     }
 
 
 def interfaces(args: Namespace) -> Rows:
-    """Each method's time on an array, and the most that another form adds. Fits take one epoch."""
-    for size, shape in ({"small": (8, 2, 40)} if args.tiny else SIZES).items():
+    """The seconds that each method takes through each form."""
+    for size, shape in ({"tiny": (8, 2, 40)} if args.tiny else SIZES).items():
         X, labels = hums(*shape)
-        held, steps = forms(X), np.arange(shape[2]) * 10 // shape[2] % 2
+        held, steps = forms(X), np.arange(shape[2]) * 2 // shape[2]
         for name, methods in METHODS.items():
-            if name == "SeriesEncoder" and size != "small":
-                continue  # Its tables of features would take gigabytes.
             y = [steps] * len(X) if name == "KronTimeSegmenter" else labels
-            epochs = {} if name == "SeriesEncoder" else {"max_epochs": 1}
-            model = getattr(gtnkron, name)(device=args.device, random_state=0, **epochs)
-            calls: dict[str, Callable[..., Any]] = {"fit": partial(model.fit, y=y)}
-            calls["fit"](X)
-            for method, call in (calls | {m: getattr(model, m) for m in methods}).items():
-                times = pd.Series({form: seconds(partial(call, x)) for form, x in held.items()})
-                yield {
-                    "data": size,
-                    "call": f"{name}.{method}",
-                    "array, s": times["3D array"],
-                    "slowest form": times.idxmax(),
-                    "it adds, s": times.max() - times["3D array"],
-                }
+            models = fitted(name, held, y, args)
+            low = {"coverage": 0.5}  # So few long cases cannot calibrate 90%.
+            options = {"fit": {"y": y}, "predict_set": low, "predict_interval": low}
+            for method in methods:
+                times = timed(models, method, held, **options.get(method, {}))
+                yield {"data": size, "call": f"{name}.{method}"} | times
 
 
 def inspection(args: Namespace) -> Rows:
-    """The methods that look into one case."""
-    for shape in [(8, 2, 40)] if args.tiny else [(40, 3, 200), (8, 1, 200_000)]:
+    """The seconds that the methods which look into one case take, through each form."""
+    for shape in [(8, 2, 40)] if args.tiny else [(40, 3, 200), (8, 1, 20_000)]:
         X, y = hums(*shape)
-        clf = gtnkron.KronTimeClassifier(max_epochs=1, device=args.device).fit(X, y)
-        clf.attribute(X[:1, :, :30])  # Imports.
-        methods = ("attribute", "attention_maps", "embed_steps")
-        times = {f"{m}, s": seconds(partial(getattr(clf, m), X[:1])) for m in methods}
-        yield {"case": f"{shape[1]} × {shape[2]:,}"} | times
+        models, one = fitted("KronTimeClassifier", forms(X), y, args), forms(X[:1])
+        models["array"].attribute(X[:1, :, :2])  # Imports.
+        for method in ("attribute", "attention_maps", "embed_steps"):
+            yield {"case": f"{shape[1]} × {shape[2]:,}", "call": method} | timed(
+                models, method, one
+            )
