@@ -14,7 +14,7 @@ from .speed_networks import Rows
 from .timing import seconds
 
 # Cases, channels and steps.
-SIZES = {"many": (2000, 6, 60), "long": (12, 2, 100_000)}
+SIZES = {"many": (1000, 6, 60), "long": (12, 2, 100_000)}
 METHODS = {
     "GTNClassifier": ("fit", "predict_proba", "predict_set", "novelty", "embed"),
     "KronTimeRegressor": ("predict", "predict_interval"),
@@ -71,10 +71,12 @@ def interfaces(args: Namespace) -> Rows:
 
 def inspection(args: Namespace) -> Rows:
     """The seconds that the methods which look into one case take, through each form."""
-    for shape in [(8, 2, 40)] if args.tiny else [(40, 3, 200), (8, 1, 20_000)]:
+    for shape in [(8, 2, 40)] if args.tiny else [(40, 3, 200), (8, 1, 200_000)]:
         X, y = hums(*shape)
         models, one = fitted("KronTimeClassifier", forms(X), y, args), forms(X[:1])
         models["array"].attribute(X[:1, :, :2])  # Imports.
+        if shape[2] > 1000:  # Attribution takes seconds here, and the form adds nothing to that.
+            models = {"array": models["array"]}
         for method in ("attribute", "attention_maps", "embed_steps"):
             yield {"case": f"{shape[1]} × {shape[2]:,}", "call": method} | timed(
                 models, method, one
