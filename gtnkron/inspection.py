@@ -16,7 +16,7 @@ Maps = dict[str, list[np.ndarray]]
 
 # A map of more tokens than this, squared, would take gigabytes.
 MAX_MAP_SIDE = 4096
-# Attribution cuts each channel into stretches, and spends about so many passes on a case.
+# Attribution cuts each channel into stretches, and runs about so many forward passes for a case.
 N_STRETCHES, MAX_PASSES = 24, 3000
 
 

@@ -27,7 +27,7 @@ from .inputs.schema import read_first
 from .model.features import FeatureSet
 from .model.novelty import Novelty
 from .model.scaling import Scaler
-from .saving.format import Plain, fill, plain
+from .saving.format import Plain, load_weights, to_plain
 from .training.devices import inference, ordinary_torch, resolve_device, seeded
 from .views import ENCODER_VIEWS
 
@@ -181,7 +181,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
 
     def _flatten(self) -> Plain:
         record = self._record
-        return plain(
+        return to_plain(
             record,
             input=asdict(record.schema),
             per_case=record.scaler.per_case,
@@ -195,5 +195,5 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
             scaler = Scaler(schema.n_channels, settings["per_case"])
             features = FeatureSet.from_settings(settings["views"], schema.n_channels)
             novelty = Novelty(features.widths, schema.n_channels, **settings["novelty"])
-        fill(record := EncoderRecord(schema, scaler, features, novelty), saved.arrays)
+        load_weights(record := EncoderRecord(schema, scaler, features, novelty), saved.arrays)
         self._adopt(record)

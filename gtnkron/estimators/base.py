@@ -26,7 +26,7 @@ from ..tasks import Task
 from ..training.devices import ordinary_torch, resolve_device
 from ..training.net import Net
 from .reading import SeriesEstimator, seeds_from
-from .sources import matched, open_source
+from .sources import match_channels, open_source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -101,18 +101,18 @@ class NeuralEstimator(SeriesEstimator):
         check_order(X_val, y_val=y_val)
         previous = self._record if self.warm_start and self.__sklearn_is_fitted__() else None
         source = None if previous else open_source(params.get("pretrained"))
-        params |= {"pretrained": "auto"} if is_source(params.get("pretrained")) else {}
+        if is_source(params.get("pretrained")):
+            params["pretrained"] = "auto"
         owner, class_weight, valid = type(self).__name__, params.get("class_weight"), None
         with ordinary_torch(device):
             if previous:
                 schema = replace(previous.schema, missing_values=as_missing(self.missing_values))
-                panel, size = read_like(schema, X, owner), len(previous.model.members)
-                params |= {"scale": previous.training.scale} | (
-                    {"n_estimators": size} if size else {}
-                )
+                panel = read_like(schema, X, owner)
+                params["scale"] = previous.training.scale
+                params["n_estimators"] = len(previous.model.members) or self.n_estimators
             else:
                 schema, panel = read_first(X, self.missing_values, self._takes_static)
-                schema, panel = matched(source, schema, panel) if source else (schema, panel)
+                schema, panel = match_channels(source, schema, panel) if source else (schema, panel)
             y = self._check_targets(panel, y)
             task = previous.model.task if previous else self._find_task(panel, y, sample_weight)
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
@@ -124,7 +124,7 @@ class NeuralEstimator(SeriesEstimator):
                 params, schema, task, backbone, panel, data, valid, device, seeds, previous, source
             )
             record = fit(job, began)
-        if static := record.model.scaler.static:  # Its limits do not come from all these cases.
+        if static := record.model.scaler.static:  # Its limits date from the first fit's cases.
             for cases in filter(None, (data, valid)):
                 static.warn_off_scale(cases.panel)
         self._adopt(record)
@@ -200,8 +200,8 @@ class NeuralEstimator(SeriesEstimator):
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)
-        backbone, task = asdict(record.backbone), record.model.task
-        self.architecture_ = backbone | {"n_classes": task.n_outputs}
+        backbone = asdict(record.backbone)
+        self.architecture_ = backbone | {"n_classes": record.model.task.n_outputs}
         settings = self.get_params(deep=False) | backbone | asdict(record.training)
         kept = set(self._get_param_names()) - {"callbacks", "device", "verbose"}
         self.resolved_params_ = {name: settings[name] for name in sorted(kept)}

@@ -210,7 +210,7 @@ class CaseEstimator(NeuralEstimator):
     def _each(self, panel: Panel, function: Callable[[Screened, int], Any]) -> list[Any]:
         """Apply `function` to each scaled case alone without its padding, and to its first step."""
         model, results = self._placed_model(), []
-        self._rows(panel, lambda batch: batch.x[:, 0, 0])  # For its checks and warnings.
+        self._rows(panel, lambda batch: batch.x[:, 0, 0])  # Only to check sizes and warn of faults.
         with inference(model.device):
             for index in np.arange(len(panel))[:, None]:
                 case = model.scaler.load(panel, index)

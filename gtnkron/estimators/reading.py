@@ -1,4 +1,4 @@
-"""The base of every estimator: it reads series as it did at fit, and says which were unusable."""
+"""The base of every estimator: it keeps what `fit` learned, and reads X as it did then."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ class SeriesEstimator(SavingMixin, BaseEstimator):
             )
 
     def _adopt(self, record: Any) -> None:
-        """Become fitted."""
+        """Set the fitted attributes from a record."""
         schema: Schema = record.schema
         self._record = record
         self.n_channels_, self.channel_names_ = schema.n_channels, schema.channel_names

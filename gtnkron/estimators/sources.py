@@ -40,7 +40,7 @@ def _read(path: files.StrPath) -> Record | None:
         return format.restore(saved) if "task" in saved.settings else None
 
 
-def matched(source: Record, schema: Schema, panel: Panel) -> tuple[Schema, Panel]:
+def match_channels(source: Record, schema: Schema, panel: Panel) -> tuple[Schema, Panel]:
     """Return the schema and the panel of X, with named channels in the source's order."""
     old, new = source.schema.channel_names, schema.channel_names
     if source.schema.n_channels != schema.n_channels or (old and new and set(old) != set(new)):

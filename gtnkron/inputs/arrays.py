@@ -71,11 +71,8 @@ def _from_array(X: Any) -> Any:
     if X is None or issparse(X) or isinstance(X, str | Dataset | DataLoader):
         kind = "sparse data" if issparse(X) else type(X).__name__
         raise TypeError(f"X must be dense: {LAYOUTS}. Got {kind}.")
-    if (
-        isinstance(X, pd.DataFrame)
-        and isinstance(X.columns, pd.MultiIndex)
-        and X.columns.levshape[0] > 1
-    ):
+    columns = getattr(X, "columns", None)
+    if isinstance(columns, pd.MultiIndex) and columns.levshape[0] > 1:
         raise ValueError(
             "X has several levels of columns, such as (channel, time). Move time to the index "
             "with X.stack(), so that the rows are (case, time) and the columns are channels."

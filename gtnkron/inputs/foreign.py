@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 
 from .numbers import as_numbers
 
+NATIVE = (np.ndarray, pd.DataFrame, pd.Series, list, tuple)
 TIME_NAME = re.compile(
     r"(?!.*(?<![a-z])id$)(^|.*[^a-z])((date)?time(stamp|point|step)?|step|date|second|minute|hour"
     r"|tick|frame|day|cycle|t|m?s)s?($|[^a-z])",
@@ -66,14 +67,12 @@ def is_stored(X: Any) -> bool:
 
 
 def is_xarray(X: Any) -> bool:
-    return (
-        not isinstance(X, pd.DataFrame | pd.Series) and hasattr(X, "dims") and hasattr(X, "coords")
-    )
+    return hasattr(type(X), "dims") and hasattr(type(X), "coords")
 
 
 def convert(X: Any) -> Any:
     """Return a table as a pandas frame, an xarray as a `Cube`, and an iterator as a list."""
-    if isinstance(X, np.ndarray | pd.DataFrame | list | tuple):
+    if isinstance(X, NATIVE):
         return X
     if isinstance(X, Iterator | ValuesView):
         return list(X)
@@ -93,14 +92,12 @@ def convert_targets(y: Any) -> Any:
         return y.compute()
     if issparse(y):
         return y.toarray()
-    return (
-        y if isinstance(y, np.ndarray | pd.DataFrame | pd.Series | list | tuple) else _from_table(y)
-    )
+    return y if isinstance(y, NATIVE) else _from_table(y)
 
 
 def convert_case(case: Any) -> Any:
     """Return one case as a pandas frame with a row a step, if it is a table or an xarray."""
-    if isinstance(case, np.ndarray | pd.DataFrame | pd.Series | list | tuple):
+    if isinstance(case, NATIVE):
         return case
     if is_xarray(case):
         case = _in_our_order(case, ("channel", "time"))

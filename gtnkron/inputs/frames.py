@@ -147,7 +147,7 @@ def positions(columns: pd.Index, names: Names, owner: str) -> list[int] | slice:
         return slice(None)
     if set(found) != set(names):
         raise ValueError(
-            f"{owner} has other columns than expected. "
+            f"{owner} has other channels than expected. "
             f"Missing: {[name for name in names if name not in found]}. "
             f"Unexpected: {[name for name in found if name not in names]}. "
             "Rename or drop columns; fill a channel that was not recorded with NaN."

@@ -91,10 +91,9 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
             items[i] = item.reset_index(drop=True)
     labels = []
     for i, (item, index) in enumerate(zip(items, indexes, strict=True)):
+        read = _from_table if _is_table(item) else _by_row
         try:
-            labels.append(
-                (_from_table if _is_table(item) else _by_row)(item, index, f"{name}[{i}]")
-            )
+            labels.append(read(item, index, f"{name}[{i}]"))
         except ValueError as error:
             shape: Any = () if has_index(recordings[i]) else np.shape(recordings[i])
             if len(shape) != 2 or shape[0] <= shape[1]:
@@ -244,10 +243,8 @@ def segments(
         at = moving[gaps[moving[:1000]].argsort()[min(len(moving), 1000) // 2]]
         usual, breaks = times[at + 1] - times[at], np.append(gaps > hole * gaps[at], True)
     else:
-        usual, breaks = (
-            1 if times.dtype.kind in "iu" else times[0] - times[0],
-            np.append(gaps > 0, True),
-        )
+        usual = 1 if times.dtype.kind in "iu" else times[0] - times[0]
+        breaks = np.append(gaps > 0, True)
     edges = np.union1d(runs(codes), np.flatnonzero(breaks) + 1)
     firsts, lasts = edges[:-1], edges[1:] - 1
     following = times[edges[1:].clip(max=len(times) - 1)]

@@ -106,12 +106,7 @@ def spread_rows(values: Any, steps: np.ndarray | None) -> np.ndarray:
     """Return (channels, time) from (channels, rows)."""
     if steps is None:
         return values
-    shape, full = (*values.shape[:-1], steps.max() + 1), steps.max() + 1 == len(steps)
-    out = (
-        np.empty(shape, values.dtype)
-        if full
-        else np.full(shape, np.nan, np.result_type(values, "f4"))
-    )
+    out = np.full((*values.shape[:-1], steps.max() + 1), np.nan, np.result_type(values, "f4"))
     out[..., steps] = values
     return out
 

@@ -7,10 +7,22 @@ import pandas as pd
 from dtaidistance import dtw
 from sklearn.metrics.pairwise import nan_euclidean_distances
 
-from .drawing import MAX_POINTS, Case, as_batch, axes, means, name_ticks, ours, plain, stretches
+from .drawing import (
+    MAX_POINTS,
+    Case,
+    as_batch,
+    axes,
+    bin_means,
+    bin_starts,
+    check_estimator,
+    escape,
+    name_ticks,
+)
 
 # Dynamic time warping is quadratic, so longer channels are averaged down to this many points.
 DTW_POINTS = 300
+# Distances have the reversed colours, so that near pairs look like strong attention.
+COLOURS = ("viridis", "viridis_r")
 
 
 def channel_attention(clf: Any, case: Any, *, layer: int = -1, ax: Any = None) -> np.ndarray:
@@ -29,11 +41,11 @@ def channel_attention(clf: Any, case: Any, *, layer: int = -1, ax: Any = None) -
     """
     weights, series = _gtn_map(clf, case, "channel", layer)[0], Case.read(clf, case)
     filled = pd.DataFrame(series.values.T).interpolate(limit_direction="both").fillna(0)
-    coarse = means(filled.to_numpy(float).T, stretches(len(filled), DTW_POINTS))
+    coarse = bin_means(filled.to_numpy(float).T, bin_starts(len(filled), DTW_POINTS))
     distances = dtw.distance_matrix_fast(np.ascontiguousarray(coarse), parallel=False)
     ax = axes(ax, (11, 4.8), columns=2)
-    panels = [("Channel attention", weights, "viridis"), ("DTW distance", distances, "viridis_r")]
-    for panel, (title, matrix, colours) in zip(ax, panels, strict=True):
+    panels = {"Channel attention": weights, "DTW distance": distances}
+    for panel, (title, matrix), colours in zip(ax, panels.items(), COLOURS, strict=True):
         panel.figure.colorbar(panel.imshow(matrix, colours), ax=panel)
         panel.set_title(title)
         name_ticks(panel.xaxis, series.names, rotation=90)
@@ -61,11 +73,8 @@ def step_attention(clf: Any, case: Any, *, layer: int = -1, ax: Any = None) -> n
     steps = pd.DataFrame(series.values.T, dtype=float).groupby(tokens).mean()
     distances = nan_euclidean_distances(steps - steps.mean())
     ax, edges = axes(ax, (11, 4.8), columns=2), series.edges(spans[:, 0])
-    panels = [
-        ("Step attention", weights, "viridis"),
-        ("Euclidean distance", distances, "viridis_r"),
-    ]
-    for panel, (title, matrix, colours) in zip(ax, panels, strict=True):
+    panels = {"Step attention": weights, "Euclidean distance": distances}
+    for panel, (title, matrix), colours in zip(ax, panels.items(), COLOURS, strict=True):
         mesh = panel.pcolormesh(edges, edges, matrix, cmap=colours, rasterized=True)
         panel.figure.colorbar(mesh, ax=panel)
         panel.set(title=title, ylim=edges[[-1, 0]], box_aspect=1)
@@ -105,7 +114,7 @@ def channel_pairs(
     chosen = [("Most", p) for p in pairs[:n]] + [("Least", p) for p in pairs[::-1][:n]]
     for panel, (kind, pair) in zip(ax, chosen, strict=True):
         lines = [panel.plot(*series.line(channel), linewidth=1)[0] for channel in pair]
-        panel.legend(lines, [plain(series.names[channel]) for channel in pair])
+        panel.legend(lines, [escape(series.names[channel]) for channel in pair])
         panel.set_title(f"{kind} attended: {strength[pair]:.2g}")
         series.label_time(panel.xaxis)
     return ax
@@ -123,11 +132,11 @@ def level_attention(clf: Any, case: Any, *, ax: Any = None) -> np.ndarray:
     ax : 1 + levels matplotlib Axes, optional
         Where to draw.
     """
-    maps, series = ours(clf).attention_maps(as_batch(case))[0], Case.read(clf, case)
+    maps, series = check_estimator(clf).attention_maps(as_batch(case))[0], Case.read(clf, case)
     if not hasattr(maps, "levels"):
         raise ValueError("Only KronTime has levels. For a GTN, use step_attention.")
-    starts = stretches(len(maps.spans), MAX_POINTS)
-    received, edges = means(maps.received(), starts), series.edges(maps.spans[starts, 0])
+    starts = bin_starts(len(maps.spans), MAX_POINTS)
+    received, edges = bin_means(maps.received(), starts), series.edges(maps.spans[starts, 0])
     heights = [series.height - 0.5] + [1.2] * len(received)
     ax = axes(ax, (10, sum(heights) + 0.6), len(heights), sharex=True, height_ratios=heights)
     series.draw(ax[0])
@@ -141,7 +150,7 @@ def level_attention(clf: Any, case: Any, *, ax: Any = None) -> np.ndarray:
 
 
 def _gtn_map(clf: Any, case: Any, tower: str, layer: int) -> tuple[np.ndarray, np.ndarray]:
-    maps = ours(clf).attention_maps(as_batch(case))[0]
+    maps = check_estimator(clf).attention_maps(as_batch(case))[0]
     if (layers := getattr(maps, tower, None)) is None:
         raise ValueError(f"This model has no {tower} tower. For KronTime, use level_attention.")
     if layer not in range(-len(layers), len(layers)):

@@ -31,7 +31,7 @@ def axes(
     return np.ravel(ax)
 
 
-def ours(clf: Any) -> Any:
+def check_estimator(clf: Any) -> Any:
     """Return `clf`, unless it is a wrapper such as a Pipeline, which has no network to draw."""
     if not isinstance(clf, NeuralEstimator):
         raise TypeError(
@@ -58,7 +58,7 @@ def class_codes(X: Any, y: Any, n_cases: int) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(check_labels(y, n_cases), return_inverse=True)
 
 
-def plain(text: Any) -> str:
+def escape(text: Any) -> str:
     """Keep matplotlib from reading a user's text as mathematics."""
     return str(text).replace("$", r"\$")
 
@@ -67,7 +67,7 @@ def name_ticks(axis: Axis, names: Sequence[Any], **style: Any) -> None:
     """Label whole-numbered positions, thinned to as many as can be read."""
     shown = range(0, len(names), -(-len(names) // MAX_TICKS))
     size = "x-small" if len(shown) > 12 else "medium"
-    axis.set_ticks(shown, [plain(names[i]) for i in shown], fontsize=size, **style)
+    axis.set_ticks(shown, [escape(names[i]) for i in shown], fontsize=size, **style)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Case:
 
     @classmethod
     def first(cls, clf: Any, X: Any) -> Self:
-        panel = ours(clf)._read(X)
+        panel = check_estimator(clf)._read(X)
         values = panel.read(np.array([0]))[0]
         names = panel.channel_names or clf.channel_names_ or [str(i) for i in range(len(values))]
         case = convert_case(X[0]) if isinstance(X, list | tuple) else None
@@ -117,7 +117,7 @@ class Case:
 
     def label_time(self, axis: Axis) -> None:
         unit = " (s)" if isinstance(self.index, pd.TimedeltaIndex) else ""
-        axis.set_label_text(plain(self.index.name or "time") + unit)
+        axis.set_label_text(escape(self.index.name or "time") + unit)
         if isinstance(self.index, pd.DatetimeIndex):
             axis.axis_date()
             axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
@@ -127,7 +127,7 @@ class Case:
         values = self.values[channel]
         if len(values) <= MAX_POINTS:
             return self.time, values
-        starts = stretches(len(values), MAX_POINTS // 2)
+        starts = bin_starts(len(values), MAX_POINTS // 2)
         extremes = [pick.reduceat(values, starts) for pick in (np.fmin, np.fmax)]
         return self.time[starts].repeat(2), np.column_stack(extremes).ravel()
 
@@ -148,11 +148,11 @@ class Case:
         return min(2.2 + 0.25 * len(self.values), 12)
 
 
-def stretches(length: int, most: int) -> np.ndarray:
+def bin_starts(length: int, most: int) -> np.ndarray:
     """Return the first steps of at most `most` equal stretches."""
     return np.arange(0, length, -(-length // most))
 
 
-def means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def bin_means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Average the last axis over the stretches that begin at `starts`."""
     return np.add.reduceat(values, starts, -1) / np.diff(starts, append=values.shape[-1])

@@ -9,7 +9,7 @@ from matplotlib.patheffects import withStroke
 from sklearn.cluster import KMeans
 from sklearn.manifold import TSNE
 
-from .drawing import Case, axes, class_codes, ours, plain
+from .drawing import Case, axes, check_estimator, class_codes, escape
 
 # t-SNE gets a sample of at most this many points.
 MAX_MAPPED = 1500
@@ -29,7 +29,7 @@ def feature_map(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    features = ours(clf).embed(X)
+    features = check_estimator(clf).embed(X)
     classes, codes = class_codes(X, y, len(features))
     shown, points = _tsne(features)
     codes = codes[shown]
@@ -45,7 +45,7 @@ def feature_map(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     for code in np.unique(codes):
         label, own = classes[code], points[codes == code]
         centre = own[np.linalg.norm(own - np.median(own, 0), axis=1).argmin()]
-        panel.annotate(plain(label), centre, (0, 6), size="large" if few else "x-small", **style)
+        panel.annotate(escape(label), centre, (0, 6), size="large" if few else "x-small", **style)
     panel.set(title="Features by class (t-SNE)", xticks=[], yticks=[])
     return panel
 

@@ -9,7 +9,7 @@ from scipy.stats import beta
 
 from ..inputs.labels import check_order
 from ..tasks import Classification, MultiLabel
-from .drawing import axes, ours
+from .drawing import axes, check_estimator
 
 
 def reliability(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
@@ -26,7 +26,7 @@ def reliability(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    task = ours(clf)._task
+    task = check_estimator(clf)._task
     if type(task) not in (Classification, MultiLabel):
         raise ValueError("Only a classifier has a plot of reliability.")
     check_order(X, y=y)
@@ -64,7 +64,7 @@ def part_weights(clf: Any, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    ours(clf).check_is_fitted()
+    check_estimator(clf).check_is_fitted()
     weights = pd.Series(clf.part_weights_).sort_values()
     (panel,) = axes(ax, (6, 1.2 + 0.28 * len(weights)))
     colours = np.where(weights.index == "network", "C1", "C0")

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from ..inputs.foreign import convert_case
 from ..inputs.recordings import row_labels, runs
-from .drawing import MAX_POINTS, Case, as_batch, axes, means, plain, stretches
+from .drawing import MAX_POINTS, Case, as_batch, axes, bin_means, bin_starts, escape
 
 MAX_BARS = 20
 
@@ -47,13 +47,13 @@ def attribution(clf: Any, case: Any, *, target: Any = None, ax: Any = None) -> A
         right.set_xlabel(unit)
     else:
         left = ax = axes(ax, (10, series.height))[0]
-    starts = stretches(shares.shape[1], MAX_POINTS)
-    rows, colours = np.arange(len(shares) + 1) - 0.5, means(shares, starts)
+    starts = bin_starts(shares.shape[1], MAX_POINTS)
+    rows, colours = np.arange(len(shares) + 1) - 0.5, bin_means(shares, starts)
     norm = CenteredNorm(halfrange=1.3 * abs(colours).max() or 1)  # The darkest shades hide lines.
     mesh = left.pcolormesh(series.edges(starts), rows, colours, cmap="RdBu_r", norm=norm)
     left.figure.colorbar(mesh, ax=left, label=f"{unit} for each step")
     series.draw(left)
-    left.set_title(f"Evidence for {plain('a higher value' if target is None else target)}")
+    left.set_title(f"Evidence for {escape('a higher value' if target is None else target)}")
     return ax
 
 
@@ -68,7 +68,7 @@ def _draw_static(ax: Axes, entries: pd.Series, shares: np.ndarray, of_series: fl
     labels, widths = zip(*bars, strict=True)
     ax.barh(range(len(bars)), widths, color=colormaps["RdBu_r"](0.5 + 0.35 * np.sign(widths)))
     ax.axvline(0, color="0.3", linewidth=0.6)
-    ax.set_yticks(range(len(bars)), map(plain, labels))
+    ax.set_yticks(range(len(bars)), map(escape, labels))
     ax.set(ylim=(len(bars) - 0.5, -0.5), title="Total of each input")
 
 
@@ -121,13 +121,13 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
     series.label_time(bottom.xaxis)
     top.set_xlabel("")
     patches = [Patch(color=colour) for colour in colours]
-    top.legend(patches, map(plain, labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    top.legend(patches, map(escape, labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 
 
 def _draw_novelty(ax: Axes, series: Case, ratios: np.ndarray, row: int) -> None:
     """Draw from a third of the threshold to three times it, with the threshold at the centre."""
-    starts = stretches(len(ratios), MAX_POINTS)
+    starts = bin_starts(len(ratios), MAX_POINTS)
     peaks = np.fmax.reduceat(ratios, starts).clip(1 / 3, 3)
     tops, edges = row - 0.45 * np.log(np.append(peaks, peaks[-1])) / np.log(3), series.edges(starts)
     style: dict[str, Any] = {"step": "post", "linewidth": 0}

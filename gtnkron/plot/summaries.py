@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..estimators.cases import CaseEstimator
 from ..series_encoder import SeriesEncoder
-from .drawing import axes, class_codes, ours, plain
+from .drawing import axes, check_estimator, class_codes, escape
 
 
 def gate_weights(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
@@ -27,7 +27,7 @@ def gate_weights(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    if not hasattr(ours(clf), "gate_weights"):
+    if not hasattr(check_estimator(clf), "gate_weights"):
         raise ValueError("Only a GTN has a gate.")
     weights = clf.gate_weights(X)[:, 1]
     classes, codes = class_codes(X, y, len(weights))
@@ -37,7 +37,7 @@ def gate_weights(clf: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     panel.scatter(weights, codes + jitter, s=8, alpha=0.5, linewidths=0)
     panel.vlines(np.bincount(codes, weights) / np.bincount(codes), rows - 0.4, rows + 0.4, "black")
     size = "x-small" if len(classes) > 30 else "medium"
-    panel.set_yticks(rows, [plain(label) for label in classes], fontsize=size)
+    panel.set_yticks(rows, [escape(label) for label in classes], fontsize=size)
     panel.set(xlim=(0, 1), ylim=(len(classes) - 0.5, -0.5), title="Gate weights and their means")
     panel.set(xlabel="weight on the step tower (the channel tower has the rest)", ylabel="class")
     return panel
@@ -53,18 +53,16 @@ def training_curves(clf: Any, *, ax: Axes | None = None) -> Axes:
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    if not ours(clf).nets_:
+    if not check_estimator(clf).nets_:
         raise ValueError("This model has no trained network. Fit with max_epochs above 0.")
     history = pd.DataFrame(clf.history_)
     (panel,) = axes(ax, (7, 4))
-    for key, label, colour in (
-        ("train_loss", "training", "C0"),
-        ("valid_loss", "validation", "C1"),
-    ):
+    losses = {"train_loss": "training", "valid_loss": "validation"}
+    for i, (key, label) in enumerate(losses.items()):
         if key in history:
             curves = history.pivot(index="epoch", columns="member", values=key)
             marker = "." if len(curves) < 30 else ""
-            panel.plot(curves, color=colour, marker=marker)[0].set_label(label)
+            panel.plot(curves, color=f"C{i}", marker=marker)[0].set_label(label)
     panel.set(xlabel="epoch", ylabel="loss", title="Training curves")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.legend()
@@ -83,14 +81,14 @@ def novelty(clf: Any, sets: Mapping[Any, Any], *, ax: Axes | None = None) -> Axe
     ax : matplotlib Axes, optional
         Where to draw.
     """
-    if not isinstance(clf, SeriesEncoder) and not isinstance(ours(clf), CaseEstimator):
+    if not isinstance(clf, SeriesEncoder) and not isinstance(check_estimator(clf), CaseEstimator):
         raise ValueError("A segmenter has a novelty for each step. Draw it with plot.segments.")
     (panel,) = axes(ax, (8, 1.6 + 0.5 * len(sets)))
     rng, names = np.random.default_rng(0), []
     for row, (name, X) in enumerate(sets.items()):
         scores = clf.novelty(X)
         panel.scatter(scores, row + rng.uniform(-0.25, 0.25, len(scores)), s=10, alpha=0.6)
-        names.append(f"{plain(name)}\n{np.mean(scores > clf.novelty_threshold_):.0%} above")
+        names.append(f"{escape(name)}\n{np.mean(scores > clf.novelty_threshold_):.0%} above")
     panel.axvline(clf.novelty_threshold_, color="black", linewidth=1)
     panel.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
     panel.set(xscale="log", xlabel="novelty", title="Novelty, and its threshold")

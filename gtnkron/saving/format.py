@@ -14,13 +14,7 @@ from torch import nn
 
 from ..data.schema import Schema
 from ..fitting.parameters import AMOUNT, COUNT, WHOLE, check_params
-from ..fitting.record import (
-    CrossValidation,
-    Record,
-    conditioned,
-    epoch_numbers,
-    new_network,
-)
+from ..fitting.record import CrossValidation, Record, conditioned, epoch_numbers, new_network
 from ..fitting.warm import Experience
 from ..model.architectures import backbone_config, backbone_settings
 from ..model.conformal import CONFORMAL
@@ -44,14 +38,14 @@ class Plain(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def plain(module: nn.Module, **settings: Any) -> Plain:
+def to_plain(module: nn.Module, **settings: Any) -> Plain:
     arrays = {name: t.cpu().contiguous().numpy() for name, t in module.state_dict().items()}
     return Plain({"format_version": FORMAT_VERSION, **settings}, arrays)
 
 
 def flatten(record: Record) -> Plain:
     model, cv = record.model, record.cv
-    saved = plain(
+    saved = to_plain(
         model,
         input=asdict(record.schema),
         task={"kind": model.task.kind, **asdict(model.task)},
@@ -88,13 +82,8 @@ def restore(saved: Plain) -> Record:
     schema, training = Schema(**settings["input"]), TrainingConfig(**settings["training"])
     blend, n_members = Blend(**settings["blend"]), len(settings["histories"])
     check_params(settings["backbone"] | settings["training"])
-    _require(
-        all(0 <= factor < math.inf for factor in asdict(blend).values()), "its blend is broken"
-    )
-    _require(
-        blend.networks * n_members + blend.ridges * bool(settings["ridges"]) > 0,
-        "its blend is empty",
-    )
+    total = blend.networks * n_members + blend.ridges * bool(settings["ridges"])
+    _require(min(blend.networks, blend.ridges) >= 0 and 0 < total < math.inf, "its blend is broken")
     _require(WHOLE.holds(settings["n_fits"]) and COUNT.holds(backbone.length), "a count is broken")
     _require(schema.n_channels == backbone.n_channels, "its channels disagree")
     if n_members:
@@ -121,7 +110,7 @@ def restore(saved: Plain) -> Record:
             if conformal
             else None,
         )
-    fill(model, arrays)
+    load_weights(model, arrays)
     histories = tuple([dict(epoch) for epoch in epochs] for epochs in settings["histories"])
     return Record(
         schema,
@@ -142,18 +131,15 @@ def _check_size(backbone: BackboneConfig, n_copies: int, arrays: Mapping[str, np
     _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
 
 
-def fill(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+def load_weights(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
     """Give a module on the meta device these weights, if they are its own and are numbers."""
     shapes = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
     for name in sorted(shapes.keys() | arrays.keys()):
         fits = name in arrays and arrays[name].shape == shapes.get(name)
         _require(fits, f"its settings and its weights disagree, first at {name[:80]}")
-        broken = (
-            np.isnan(arrays[name])
-            if name.startswith(MAY_BE_INFINITE)
-            else ~np.isfinite(arrays[name])
-        )
-        broken |= name.endswith(".spread") & (arrays[name] <= 0)
+        array = arrays[name]
+        broken = np.isnan(array) if name.startswith(MAY_BE_INFINITE) else ~np.isfinite(array)
+        broken |= name.endswith(".spread") & (array <= 0)
         _require(not broken.any(), f"{name} holds NaN or other impossible values")
     module.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, assign=True)
     module.eval()

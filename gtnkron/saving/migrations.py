@@ -1,7 +1,6 @@
 """Bring a model that an earlier release saved up to today's format."""
 
 import re
-from collections.abc import Callable
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -28,7 +27,7 @@ def upgrade(saved: Plain) -> Plain:
             "Upgrade gtnkron"
         )
     for old in range(version, FORMAT_VERSION):
-        saved = MIGRATIONS[old](saved)
+        saved = {1: _from_1, 2: _from_2}[old](saved)
     return saved
 
 
@@ -98,9 +97,8 @@ def _from_2(saved: Plain) -> Plain:
         return Plain(settings, arrays)
 
     n_outputs, probe, blend = len(arrays["prior"]), settings.pop("probe"), settings["blend"]
-    training = {
-        name: value for name, value in settings["training"].items() if name != "probe_share"
-    }
+    training = dict(settings["training"])
+    training.pop("probe_share", None)
     settings |= {
         "views": {},
         "ridges": None,
@@ -195,19 +193,14 @@ def _ridges_from_2(arrays: Arrays, views: dict[str, Any], n_landmarks: int) -> d
         size = kernel["landmarks"].shape[1]
         kernel["sketch.signs"] = np.ones(size, np.int8)
         arrays |= {f"ridges.parts.bands.kernel.{name}": array for name, array in kernel.items()}
-        weights, options = (
-            {"bands": old.pop("weight")},
-            {"n_landmarks": n_landmarks, "sketch_size": size},
-        )
+        weights = {"bands": old.pop("weight")}
+        options = {"n_landmarks": n_landmarks, "sketch_size": size}
     else:
         weights, options = _by_view(old.pop("weight"), views), {}
     arrays |= {f"ridges.parts.{name}.weight": weight for name, weight in weights.items()}
     arrays |= {f"ridges.{name}": array for name, array in old.items()}
     parts = {name: {"views": (name,), **options} for name in views}
     return {"parts": parts, "shares": dict.fromkeys(views, 1 / len(views))}
-
-
-MIGRATIONS: dict[int, Callable[[Plain], Plain]] = {1: _from_1, 2: _from_2}
 
 
 def take_from_pickle(state: dict[str, Any]) -> Plain | None:

@@ -89,7 +89,7 @@ def to_onnx(
         )
     assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, which hold this machine's paths.
+        node.metadata_props.clear()  # Stack traces, which hold local paths.
     program.model.metadata_props.update(
         {key: json.dumps(value, default=_text) for key, value in metadata.items()}
     )
