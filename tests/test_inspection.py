@@ -110,8 +110,8 @@ def test_attributions_add_up_to_the_log_odds_over_a_flat_case(cls):
     )
 
 
-def test_attribution_is_laid_out_like_the_input(cls):
-    clf, cases = small(cls, max_epochs=2).fit(frames(X), y), X[:2]
+def test_attribution_is_laid_out_like_the_input():
+    clf, cases = small(GTNClassifier, max_epochs=2).fit(frames(X), y), X[:2]
     expected = clf.attribute(cases)
     assert [a.shape for a in expected] == [case.shape for case in cases]
     assert_close(clf.attribute(nan_padded(cases)), np.nan_to_num(nan_padded(expected)))
@@ -122,9 +122,9 @@ def test_attribution_is_laid_out_like_the_input(cls):
     assert_close(clf.attribute(nested(cases)).loc[1, "y"], expected[1][1])
 
 
-def test_attribution_keeps_each_nested_cells_own_index(cls):
+def test_attribution_keeps_each_nested_cells_own_index():
     X, y = waves(length=5)
-    clf = small(cls, max_epochs=1).fit(frames(X), y)
+    clf = small(GTNClassifier, max_epochs=1).fit(frames(X), y)
     cells = {name: pd.Series(X[0, i], np.arange(5) + i / 3) for i, name in enumerate("xyz")}
     shares = clf.attribute(pd.DataFrame([cells])[["z", "x", "y"]])
     for name, expected in zip("xyz", clf.attribute(iter(X[:1]))[0], strict=True):

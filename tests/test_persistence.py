@@ -61,11 +61,11 @@ def test_a_file_keeps_bytes_and_dates_as_labels(path, labels):
     np.testing.assert_array_equal(loaded.classes_, labels, strict=True)
 
 
-def test_a_file_keeps_the_columns_of_a_table(cls, path):
+def test_a_file_keeps_the_columns_of_a_table(path):
     table = pd.DataFrame(X[:, 0]).add_prefix("t")
-    small(cls, max_epochs=1).fit(table, y).to_safetensors(path)
+    small(GTNClassifier, max_epochs=1).fit(table, y).to_safetensors(path)
     with pytest.raises(ValueError, match="feature names"):
-        cls.from_safetensors(path).predict(table.iloc[:, ::-1])
+        GTNClassifier.from_safetensors(path).predict(table.iloc[:, ::-1])
 
 
 @pytest.mark.parametrize("file", ["v1-{}.safetensors", "v1-{}.pickle"])

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sktime.datatypes import convert_to
 
+from gtnkron import GTNClassifier
+from gtnkron.inputs.arrays import as_panel
 from tests.helpers import (
     NAMES,
     assert_close,
@@ -34,19 +36,20 @@ def read_only(array):
 
 
 @given(LENGTHS)
-def test_every_container_gives_the_same_probabilities(fitted, lengths):
-    cases = cases_of(lengths)
-    expected = fitted.predict_proba(cases)
-    assert expected.dtype == np.float32
-    assert_close(expected.sum(1), 1)
-    for container in (tuple, pd.Series, frames, multiindex, nested, nan_padded):
-        assert_close(fitted.predict_proba(container(cases)), expected)
+def test_every_container_gives_the_same_cases(lengths):
+    cases, rows = cases_of(lengths), np.arange(len(lengths))
+    for container in (tuple, iter, pd.Series, frames, multiindex, nested, nan_padded):
+        panel = as_panel(container(cases))
+        assert panel.lengths.tolist() == lengths
+        assert_close(panel.read(rows), np.nan_to_num(nan_padded(cases)), 0)
 
 
 @given(LENGTHS, st.randoms())
 def test_order_padding_and_batch_mates_change_nothing(fitted, lengths, random):
     cases = cases_of(lengths)
     alone = np.concatenate([fitted.predict_proba([case]) for case in cases])
+    assert alone.dtype == np.float32
+    assert_close(alone.sum(1), 1)
     order = random.sample(range(len(cases)), len(cases))
     assert_close(fitted.predict_proba([cases[i] for i in order]), alone[order])
     assert_close(fitted.predict_proba(nan_padded(cases, 200)), alone)
@@ -54,11 +57,12 @@ def test_order_padding_and_batch_mates_change_nothing(fitted, lengths, random):
 
 
 @pytest.mark.parametrize("container", [frames, multiindex, nested, nan_padded])
-def test_every_container_fits_the_same_model(cls, container):
+def test_every_container_fits_the_same_model(container):
     cases, labels = ragged()
-    expected = small(cls, max_epochs=2).fit(cases, labels).predict_proba(cases)
+    expected = small(GTNClassifier, max_epochs=2).fit(cases, labels).predict_proba(cases)
     assert_close(
-        small(cls, max_epochs=2).fit(container(cases), labels).predict_proba(cases), expected
+        small(GTNClassifier, max_epochs=2).fit(container(cases), labels).predict_proba(cases),
+        expected,
     )
 
 
@@ -80,16 +84,18 @@ def test_sktime_panels(fitted, mtype):
         np.ndarray.tolist,
     ],
 )
-def test_any_dtype_or_layout_gives_the_same_model_and_is_left_unchanged(cls, hold):
+def test_any_dtype_or_layout_gives_the_same_model_and_is_left_unchanged(hold):
     clean = (100 * X).round()
     held = hold(clean.copy())
-    expected = small(cls, max_epochs=2).fit(clean, y).predict_proba(clean)
-    assert_close(small(cls, max_epochs=2).fit(held, y).predict_proba(held), expected, 1e-4)
+    expected = small(GTNClassifier, max_epochs=2).fit(clean, y).predict_proba(clean)
+    assert_close(
+        small(GTNClassifier, max_epochs=2).fit(held, y).predict_proba(held), expected, 1e-4
+    )
     np.testing.assert_array_equal(held.detach() if torch.is_tensor(held) else held, clean)
 
 
-def test_a_table_is_one_channel_and_fixes_the_width_of_later_tables(cls):
-    clf = small(cls).fit(X[:, 0], y)
+def test_a_table_is_one_channel_and_fixes_the_width_of_later_tables():
+    clf = small(GTNClassifier).fit(X[:, 0], y)
     assert (clf.n_features_in_, clf.n_channels_) == (50, 1)
     assert_close(clf.predict_proba(X[:, :1]), clf.predict_proba(X[:, 0]))
     assert clf.score(X[:, :1, :40], y) > 0.8
@@ -107,8 +113,8 @@ def test_lengths_unlike_those_at_fit_are_read_to_the_end(cls):
 
 
 @pytest.mark.parametrize("container", [frames, multiindex, nested])
-def test_channels_are_matched_by_name(cls, container):
-    clf, held = small(cls, max_epochs=2).fit(frames(X), y), container(X)
+def test_channels_are_matched_by_name(container):
+    clf, held = small(GTNClassifier, max_epochs=2).fit(frames(X), y), container(X)
 
     def edited(edit):
         return [edit(frame) for frame in held] if isinstance(held, list) else edit(held)
@@ -139,9 +145,9 @@ def test_a_bare_nan_in_a_nested_frame_is_a_missing_channel(fitted):
     assert_close(fitted.predict_proba(cells), fitted.predict_proba(with_value((0, 0), np.nan)))
 
 
-def test_validation_tables_are_checked_against_this_fit(cls):
+def test_validation_tables_are_checked_against_this_fit():
     first, second = (pd.DataFrame(X[:, 0]).add_prefix(prefix) for prefix in "ab")
-    clf = small(cls, max_epochs=1).fit(first, y).fit(second, y, X_val=second, y_val=y)
+    clf = small(GTNClassifier, max_epochs=1).fit(first, y).fit(second, y, X_val=second, y_val=y)
     assert clf.feature_names_in_[0] == "b0"
     with pytest.raises(ValueError, match="feature names"):
         clf.fit(first, y, X_val=first.iloc[:, ::-1], y_val=y)
@@ -172,9 +178,9 @@ def with_value(index, value):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_input_names_its_cause(cls, bad, message):
+def test_bad_input_names_its_cause(bad, message):
     with pytest.raises(ValueError, match=message):
-        small(cls).fit(bad, y)
+        small(GTNClassifier).fit(bad, y)
 
 
 @pytest.mark.parametrize(
@@ -197,15 +203,15 @@ def test_masks_count_inside_lists_of_channels(fitted):
     assert_close(fitted.predict_proba([list(case) for case in masked]), expected)
 
 
-def test_time_first_arrays_get_a_warning(cls):
+def test_time_first_arrays_get_a_warning():
     with pytest.warns(UserWarning, match="50 channels of 3 step"):
-        small(cls, max_epochs=1).fit(X.transpose(0, 2, 1), y)
+        small(GTNClassifier, max_epochs=1).fit(X.transpose(0, 2, 1), y)
 
 
-def test_one_frame_is_not_read_as_many_cases(cls):
+def test_one_frame_is_not_read_as_many_cases():
     cases = [case[["x"]] for case in frames(X)]
     with pytest.raises(ValueError, match=r"pass \[X\]"):
-        small(cls, max_epochs=1).fit(cases, y).predict(cases[0])
+        small(GTNClassifier, max_epochs=1).fit(cases, y).predict(cases[0])
 
 
 def test_other_libraries_frames_are_not_read_as_arrays(fitted):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import DataConversionWarning
 
+from gtnkron import GTNClassifier
 from tests.helpers import multiindex, small, waves
 
 X, y = waves()
@@ -28,16 +29,16 @@ TEXT = np.array(["01A", "007"])[y]
         np.array([0, 9], "M8[D]")[y],
     ],
 )
-def test_the_same_labels_come_back(cls, labels):
-    clf = small(cls).fit(X, labels)
+def test_the_same_labels_come_back(labels):
+    clf = small(GTNClassifier).fit(X, labels)
     assert list(clf.predict(X)) == list(labels)
     assert list(clf.classes_[clf.predict_proba(X).argmax(1)]) == list(labels)
     assert clf.score(X, labels) == 1
 
 
-def test_a_one_column_frame_holds_labels(cls):
+def test_a_one_column_frame_holds_labels():
     with pytest.warns(DataConversionWarning):
-        clf = small(cls).fit(X, pd.DataFrame({"label": TEXT}))
+        clf = small(GTNClassifier).fit(X, pd.DataFrame({"label": TEXT}))
     assert clf.predict(X).tolist() == TEXT.tolist()
 
 
@@ -57,26 +58,26 @@ def test_a_one_column_frame_holds_labels(cls):
         ([1, "a"] * 12, "mixes types"),
     ],
 )
-def test_bad_labels_say_what_is_wrong(cls, labels, message):
+def test_bad_labels_say_what_is_wrong(labels, message):
     with pytest.raises(ValueError, match=message):
-        small(cls).fit(X, labels)
+        small(GTNClassifier).fit(X, labels)
 
 
-def test_labels_indexed_by_case_in_another_order_are_refused(cls):
+def test_labels_indexed_by_case_in_another_order_are_refused():
     panel = multiindex(X).rename(lambda case: f"s{case}", level=0)
     labels = pd.Series(y, panel.index.unique(0))
-    clf = small(cls, max_epochs=1).fit(panel, labels)
+    clf = small(GTNClassifier, max_epochs=1).fit(panel, labels)
     for method in (clf.fit, clf.score):
         with pytest.raises(ValueError, match=r"y\.loc\[X\.index\.unique\(0\)\]"):
             method(panel, labels.sort_index())
 
 
-def test_a_single_class_fits_with_a_warning(cls):
+def test_a_single_class_fits_with_a_warning():
     with pytest.warns(UserWarning, match="single label"):
-        clf = small(cls, max_epochs=1).fit(X, ["rest"] * 24)
+        clf = small(GTNClassifier, max_epochs=1).fit(X, ["rest"] * 24)
     assert clf.predict_proba(X[:2]).tolist() == [[1], [1]]
 
 
-def test_no_possible_split_is_an_error(cls):
+def test_no_possible_split_is_an_error():
     with pytest.raises(ValueError, match="No group can be held out"):
-        small(cls, early_stopping=True).fit(X, y, groups=y)
+        small(GTNClassifier, early_stopping=True).fit(X, y, groups=y)
