@@ -33,7 +33,7 @@ def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[
         columns=_columns(X),
         clock=panel.clock and (panel.clock.unit, panel.clock.period),
         missing_values=missing_values,
-        static=names,
+        static=() if panel.static is None else tuple(panel.static),
     ), panel
 
 

@@ -224,3 +224,9 @@ def test_files_and_onnx_hold_them(tmp_path):
     static = np.column_stack([[0, 1, -1, np.nan, 0], X["age"], np.full(5, np.nan)])
     inputs = {"series": np.stack(X["ecg"])[:, None], "lengths": np.full(5, 20), "static": static}
     assert_close(session.run(None, inputs)[0], expected, 1e-4)
+
+
+def test_out_of_fold_predictions_read_them():
+    X = two_sites(30)[0]
+    y = X["site"] == "007"
+    assert (GTNClassifier(max_epochs=0, random_state=0).fit_predict(X, y, cv=2) == y).all()
