@@ -7,6 +7,8 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 from .layers import Linear, full_precision
 
@@ -16,6 +18,9 @@ MAX_GRID = 65_535
 HEAD_MULTIPLE = 8
 # They work on tiles of 64 tokens or more. On rows this short, plain products take half the time.
 SHORT_ROW = 32
+# From this many tokens, training recomputes Kronecker attention in the backward pass. Otherwise
+# each level's output is kept, and a step takes more memory than with fused full attention.
+CHECKPOINT_TOKENS = 2000
 
 
 def kronecker_attention(
@@ -177,6 +182,16 @@ def _weights(q: Tensor, k: Tensor, keys: Tensor | None) -> Tensor:
     return (scores if keys is None else scores.masked_fill(~keys, -math.inf)).softmax(-1)
 
 
+def _enabled_kernels() -> list[SDPBackend]:
+    enabled = {
+        SDPBackend.FLASH_ATTENTION: torch.backends.cuda.flash_sdp_enabled(),
+        SDPBackend.EFFICIENT_ATTENTION: torch.backends.cuda.mem_efficient_sdp_enabled(),
+        SDPBackend.CUDNN_ATTENTION: torch.backends.cuda.cudnn_sdp_enabled(),
+        SDPBackend.MATH: torch.backends.cuda.math_sdp_enabled(),
+    }
+    return [kernel for kernel in enabled if enabled[kernel]]
+
+
 class Attention(nn.Module):
     """Multi-head self-attention on (batch, tokens, d_model).
 
@@ -239,6 +254,16 @@ class KroneckerAttention(Attention):
     ) -> None:
         super().__init__(d_model, n_heads, d_head=d_head)
         self.levels, self.shared = tuple(levels), shared
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        # One level has no intermediate outputs, and the compiler chooses what to recompute itself.
+        may_recompute = self.training and len(self.levels) > 1 and not torch.compiler.is_compiling()
+        if not may_recompute or x.shape[1] < CHECKPOINT_TOKENS:
+            return super().forward(x, mask)
+        # The backward pass may run outside the caller's choice of kernels, and needs the same ones.
+        forward = sdpa_kernel(_enabled_kernels())(super().forward)
+        # Attention draws no random numbers, and saving the generator would break a CUDA graph.
+        return checkpoint(forward, x, mask, use_reentrant=False, preserve_rng_state=False)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         return kronecker_attention(q, k, v, self.levels, mask=mask, shared=self.shared)

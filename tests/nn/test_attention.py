@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 from gtnkron.nn import attention, kronecker_attention
@@ -106,6 +107,25 @@ def test_no_tensor_grows_with_the_square_of_the_tokens(shared):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), lambda t: t):
         kronecker_attention(*random_qkv(4000), (16, 16, 16), shared=shared)
     assert max(sizes) <= 16 * 4096
+
+
+@FORMS
+@pytest.mark.parametrize("kernel", [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+def test_thousands_of_tokens_are_recomputed_with_the_same_gradients(shared, kernel):
+    layer = attention.KroneckerAttention(8, 2, (8, 16, 16), shared=shared)
+    x, mask = torch.randn(2, 2040, 8), torch.arange(2040) < torch.tensor([[2040], [900]])
+
+    def step(training):
+        sizes, inputs = [], [x.requires_grad_(), *layer.train(training).parameters()]
+        hooks = (lambda t: sizes.append(t.numel()) or t, lambda t: t)
+        with sdpa_kernel(kernel), torch.autograd.graph.saved_tensors_hooks(*hooks):
+            loss = layer(x, mask).square().sum()
+        first = torch.autograd.grad(loss, inputs, retain_graph=True)
+        return sum(sizes), first, torch.autograd.grad(loss, inputs)
+
+    (saved, *gradients), (saved_plainly, *expected) = step(True), step(False)
+    assert saved < saved_plainly / 3
+    assert_close(gradients, expected, rtol=0, atol=0)
 
 
 def test_batches_and_heads_past_the_kernels_limit_are_split(monkeypatch):
