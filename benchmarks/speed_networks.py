@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
@@ -14,15 +15,13 @@ from gtnkron.nn import GTN, KronTime, kronecker_attention
 from gtnkron.nn.krontime import level_sizes
 
 from . import peers
-from .timing import isolated, peak_bytes, reset_peak, seconds, side_by_side
+from .timing import peak_tensor_bytes, seconds, side_by_side
 
 Rows = Iterator[dict[str, Any]]
 
 SIZES = ("patch_size", "stride", "d_model", "n_heads", "n_layers", "d_ff")
 PAPER = {name: getattr(KronTimeClassifier.from_paper(), name) for name in SIZES}
-paper_network = partial(
-    KronTime, 1, 2, embedding="linear", norm="batch", pooling="flatten", **PAPER
-)
+paper_network = partial(KronTime, 1, 2, embedding="linear", norm="batch", pooling="mean", **PAPER)
 NETWORKS: dict[str, Callable[[int], nn.Module]] = {
     "Kronecker, batched": partial(paper_network, attention="batched"),
     "Kronecker, shared": partial(paper_network, attention="shared"),
@@ -55,18 +54,16 @@ def attention(args: Namespace) -> Rows:
 
 def patchtst(args: Namespace) -> Rows:
     names = ("Hugging Face PatchTST", "Kronecker, batched", "Kronecker, shared")
-    length = 256 if args.tiny else 16_384
-    rows = [isolated(args.device, _cost, name, length, args.device, 5) for name in names]
-    for row in rows:
-        yield row | {"share of the time": row["ms"] / rows[0]["ms"]}
+    for length in [256] if args.tiny else [16_384, 65_536]:
+        rows = [_cost(name, length, args.device) for name in names]
+        for row in rows:
+            yield row | {"share of the time": row["ms"] / rows[0]["ms"]}
 
 
 def figure2(args: Namespace) -> Rows:
     for length in [256, 512] if args.tiny else [2**power for power in range(10, 17)]:
         for name in ("Kronecker, batched", "full attention", "dilated convolutions"):
-            yield isolated(
-                args.device, _cost, name, length, args.device, 3 if length < 2**15 else 1
-            )
+            yield _cost(name, length, args.device)
 
 
 def compiled(args: Namespace) -> Rows:
@@ -95,11 +92,18 @@ def _training_step(network: nn.Module, x: torch.Tensor) -> Callable[[], None]:
     return step
 
 
-def _cost(name: str, length: int, device: str, repeats: int) -> dict[str, Any]:
-    """Measure a training step. Memory is what the steps add to the built network."""
-    x = torch.randn(n_cases(device), 1, length, device=device)
-    step = _training_step(NETWORKS[name](length).to(device), x)
-    before = reset_peak(device)
-    (time,) = side_by_side(step, repeats=repeats)
-    megabytes = (peak_bytes(device) - before) / 1e6
-    return {"network": name, "steps": length, "ms": 1e3 * time, "peak MB": megabytes}
+def _cost(name: str, length: int, device: str) -> dict[str, Any]:
+    """Measure a training step. Its memory includes the weights and the optimiser's state."""
+
+    def warmed_up() -> Callable[[], None]:
+        x = torch.randn(n_cases(device), 1, length, device=device)
+        step = _training_step(NETWORKS[name](length).to(device), x)
+        step()  # The first step creates the optimiser's state.
+        step()
+        return step
+
+    step, peak = peak_tensor_bytes(warmed_up, device)
+    times = [seconds(step)]
+    while len(times) < 5 and sum(times) < 5:
+        times.append(seconds(step))
+    return {"network": name, "steps": length, "ms": 1e3 * median(times), "peak MB": peak / 1e6}

@@ -5,12 +5,14 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import accumulate
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 
 def seconds(function: Callable[[], Any]) -> float:
@@ -41,6 +43,19 @@ def reset_peak(device: str) -> int:
     else:
         Path("/proc/self/clear_refs").write_text("5")
     return peak_bytes(device)
+
+
+def peak_tensor_bytes(function: Callable[[], Any], device: str) -> tuple[Any, int]:
+    """Call `function`. Return its result, and the most bytes that its tensors held at once."""
+    gc.collect()
+    if device.startswith("cuda"):
+        before = reset_peak(device)
+        return function(), peak_bytes(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as run:
+        result = function()
+    # The raw events have each allocation and release. `run.events()` nets them by operator.
+    events = sorted(run.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return result, max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
 
 
 def cap_private_memory(limit: int) -> None:
