@@ -23,8 +23,8 @@ ENOUGH_UNSEEN = 20
 def fit_model_novelty(job: Job, blank: Model, split: Split, viewed: Viewed) -> Novelty:
     old = job.previous.model.novelty if job.previous else None
     data, splitter = split.data[viewed.sample], split.splitter[viewed.sample]
-    if (examples := job.task.examples(data)) is not data:
-        data, splitter = examples, Splitter.from_data(examples)
+    if split.examples is not split.data:
+        data, splitter = split.examples, Splitter.from_data(split.examples)
     doubt = None
     if viewed.fitted:
         values = job.task.link(job.task.unlink(blank.prior).cpu() + viewed.fitted.outputs)

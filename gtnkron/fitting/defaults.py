@@ -133,9 +133,8 @@ def training_config(
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
         updates = effort * task.n_updates * max(1, n_distinct / 300) ** 0.3
-        epochs = max(
-            math.ceil(3 * n_distinct / n_cases), round(updates / ceil_div(n_cases, batch_size))
-        )
+        fewest = math.ceil(task.min_epochs * n_distinct / n_cases)
+        epochs = max(fewest, round(updates / ceil_div(n_cases, batch_size)))
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":
         checkpoint = "valid_loss" if params["early_stopping"] else "last"

@@ -42,7 +42,7 @@ N_TRIED = 500
 def fit(job: Job, began: float) -> Record:
     split = _split(job)
     seeds = np.random.default_rng([int(job.seeds.integers(2**63)), job.n_fits])
-    blank = _blank_model(job, split.data)
+    blank = _blank_model(job, split.data, split.examples)
     split = split._replace(valid=_usable(split.valid, blank.scaler))
     job, start = _start(job, blank, split)
     with seeded(seeds, job.device):
@@ -103,7 +103,7 @@ def _split(job: Job) -> Split:
         splitter = replace(splitter, separate=splitter.separate & is_new)
     progress = Progress.from_data(job.previous.experience if job.previous else None, data, prints)
     if job.valid is not None or not defaults.needs_validation(params):
-        return Split(data, splitter, job.valid, progress)
+        return Split(data, splitter, job.valid, progress, job.task.examples(data))
     held = splitter.hold_out(defaults.validation_fraction(params), job.seeds)
     if not held.any():
         raise ValueError(
@@ -113,10 +113,11 @@ def _split(job: Job) -> Split:
         )
     valid = held & splitter.separate if (held & splitter.separate).any() else held
     cases = replace(data, groups=splitter.units)[valid]
-    return Split(data[~held], splitter[~held], cases, progress)
+    data = data[~held]
+    return Split(data, splitter[~held], cases, progress, job.task.examples(data))
 
 
-def _blank_model(job: Job, data: Labelled) -> Model:
+def _blank_model(job: Job, data: Labelled, examples: Labelled) -> Model:
     """Return a model with the scaling and the prior, and no parts."""
     if job.previous is None:
         scaler, prior = Scaler.from_data(data.panel, job.params["scale"]), job.task.prior(data)
@@ -124,7 +125,7 @@ def _blank_model(job: Job, data: Labelled) -> Model:
         scaler, prior = deepcopy(job.previous.model.scaler), job.previous.model.prior
         scaler.screen.fit(data.panel)
         scaler.warn_of_silenced(data.panel)
-    if (examples := job.task.examples(data)) is not data:  # A whole window may be at rest.
+    if examples is not data:  # A whole window may be at rest.
         scaler.screen.fit(examples.panel)
     return Model(job.task, scaler, prior).place(job.device)
 
@@ -194,7 +195,7 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
     for part in filter(None, (data, split.valid)):
         memory.check_size(backbone, part.panel, job.device, config.batch_size)
     noisy = len(data) > 2 * n_distinct
-    strengths = augment_strengths(blank, backbone, config, task.examples(data), noisy)
+    strengths = augment_strengths(blank, backbone, config, split.examples, noisy)
     return replace(config, augment_strengths=strengths)
 
 

@@ -58,6 +58,8 @@ class Split(NamedTuple):
     valid: Labelled | None
     """Cases on which nothing trains."""
     progress: Progress
+    examples: Labelled
+    """What `Task.examples` makes of `data`."""
 
 
 class Viewed(NamedTuple):
