@@ -54,7 +54,8 @@ def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
 
 def _stack(channels: list[Any], names: tuple[str, ...], case: int) -> np.ndarray:
     shapes = [own.shape if isinstance(own, np.ndarray) else np.shape(own) for own in channels]
-    longest = max(shapes)
+    if not (longest := max(shapes)):
+        raise ValueError(f"Case {case} has no series in {list(names)}. Remove it.")
     for i, shape in enumerate(shapes):
         if shape == longest:
             continue

@@ -69,8 +69,9 @@ def split_static(
         rest, static = _split_frames(list(map(convert_case, X)), names)
     else:
         raise ValueError(
-            f"The model was fitted with the static columns {list(names)}, and X has none. Pass a "
-            "DataFrame with the series and those columns, with NaN for what is not known."
+            f"The model was fitted with the static columns {list(names)}, but X has no cases with "
+            "both series and such columns. Pass a DataFrame with the series in its cells and those "
+            "columns beside them, with NaN for a static entry that is not known."
         )
     if missing_values:
         static = static.mask(static.isin(sentinels(missing_values, np.dtype(float))))

@@ -115,6 +115,7 @@ def test_wrong_columns_are_named(fitted):
     for wrong, message in [
         (X.drop(columns="age"), r"lacks the static columns \['age'\]"),
         (np.stack(X["ecg"]), "fitted with the static columns"),
+        (X.assign(ecg=cells([*X["ecg"][:5], np.nan])), r"Case 5 has no series in \['ecg'\]"),
         (X.assign(age="old"), "'age' held numbers"),
         (X.assign(age=np.inf), "'age' holds inf"),
         (X.assign(sex="f"), r"static columns \['sex'\], which GTNClassifier was not fitted with"),
