@@ -16,14 +16,14 @@ from .fitting.parameters import WHOLE
 from .fitting.record import Record
 from .inputs import recordings
 from .inputs.labels import check_kind, check_order, check_weights
-from .model.flicker import steady_codes
+from .model.flicker import smoothed_codes
 from .model.model import Model
 from .model.novelty import Novelty
-from .model.windows import Answer, Windowed, row_steps, warn_of_faults
+from .model.windows import Answer, Windowed, warn_of_faults
 from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
 from .stream import Stream
-from .tasks import Segmentation
+from .tasks.segmentation import Segmentation, factorize_labels, row_steps
 from .training.devices import inference
 
 
@@ -163,14 +163,13 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             Recordings in any form that `fit` takes, with the same channels.
         """
         items = recordings.as_recordings(X)
-        tables = []
+        # The network reads across a gap of up to three tokens.
+        tables, hole = [], max(8, 3 * self._task.stride)
         for answer, index in zip(self._answers(items), recordings.row_indexes(items), strict=True):
             codes = self._codes(answer)
-            confidence = np.take_along_axis(answer.probabilities[answer.steps], codes[:, None], 1)
+            confidence = answer.probabilities[answer.steps][np.arange(len(codes)), codes]
             codes = np.where(answer.answered[answer.steps], codes, -1)
-            # The network reads across a gap of up to three tokens.
-            hole = max(8, 3 * self._task.stride)
-            tables.append(recordings.segments(index, codes, confidence[:, 0], self.classes_, hole))
+            tables.append(recordings.segments(index, codes, confidence, self.classes_, hole))
         ids = X.index.unique(0) if recordings.is_long(X) else range(len(tables))
         return pd.concat(tables, keys=ids, names=["case"]).reset_index(0).reset_index(drop=True)
 
@@ -221,15 +220,15 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             As in `fit`.
         """
         items, labels = _with_labels(X, y, "y")
-        counts = np.zeros((len(labels), 2))
-        for row, answer, truth in zip(counts, self._answers(items), labels, strict=True):
-            places, distinct = pd.factorize(truth)
-            if len(distinct):
-                codes, known = self._task.codes(check_kind(distinct, "y")), places >= 0
-                row[:] = (codes[places] == self._codes(answer))[known].sum(), known.sum()
-        right, labelled = check_weights(sample_weight, len(labels)) @ counts
+        places, distinct = factorize_labels(labels, "y")
+        codes = self._task.codes(check_kind(distinct, "y"))
+        counts = [
+            ((codes[own] == self._codes(answer))[own >= 0].sum(), (own >= 0).sum())
+            for own, answer in zip(places, self._answers(items), strict=True)
+        ]
+        right, labelled = check_weights(sample_weight, len(labels)) @ np.array(counts)
         if not labelled:
-            raise ValueError("y has no labelled step.")
+            raise ValueError("Every labelled recording has a sample_weight of zero.")
         return float(right / labelled)
 
     def _answers(self, items: Any) -> list[Answer]:
@@ -251,7 +250,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         codes = answer.probabilities.argmax(1)
         for start, stop in pairwise(recordings.runs(answer.answered)):
             if answer.answered[start]:
-                codes[start:stop] = steady_codes(answer.probabilities[start:stop], self._task)
+                codes[start:stop] = smoothed_codes(answer.probabilities[start:stop], self._task)
         return codes[answer.steps]
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Segmentation:
@@ -264,7 +263,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         automatic = "conv" if task.stride <= 32 else "spectral"
         embedding = automatic if self.embedding == "auto" else self.embedding
         resolved = {"stride": task.stride, "embedding": embedding}
-        if self.levels == "auto" and 2 * task.hop <= SHORT_ROW * task.stride:
+        if self.levels == "auto" and task.window <= SHORT_ROW * task.stride:
             resolved["levels"] = 1  # So few tokens gain nothing from being split into levels.
         return super()._design({**params, **resolved}, panel, task)
 
@@ -273,7 +272,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
 
     def _adopt(self, record: Record) -> None:
         super()._adopt(record)
-        self.classes_, self.window_ = self._task.classes, 2 * self._task.hop
+        self.classes_, self.window_ = self._task.classes, self._task.window
         self.resolved_params_["context"] = self.window_
         self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from .data.panel import Panel
 from .data.schema import Schema
 from .inputs.chunks import read_chunk
-from .model.flicker import steady_codes
+from .model.flicker import smoothed_codes
 from .model.windows import Windowed, warn_of_faults
 from .nn.layers import ceil_div
 from .training.devices import inference
@@ -23,16 +23,16 @@ class Stream:
     def __init__(self, windowed: Windowed, schema: Schema, delay: int, probabilities: bool) -> None:
         self.delay, self.probabilities = delay, probabilities
         self._windowed, self._schema, self._task = windowed, schema, windowed.task
-        self._window = 2 * self._task.hop
+        self._window = self._task.window
         # A window ends every so many steps, so each label sees at least half of its delay ahead.
         self._every = min(self._task.hop, max(1, (delay + 1) // 2))
         self._fade = windowed.fade().numpy()[:, None]
-        self._start()
+        self._reset()
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
         self._n_steps = 0
         self._tail = np.empty((self._schema.n_channels, 0), np.float32)
-        # From step `_first` on: the sums of the windows' values, and the classes already chosen.
+        # From step `_first` on: the faded sums of `Windowed.answer`, and the classes already fixed.
         self._first, self._last_code = 0, None
         self._sums = np.zeros((0, self._task.n_outputs + 3), np.float32)
         self._codes = np.zeros(0, int)
@@ -83,7 +83,7 @@ class Stream:
         try:
             return self._answer(self._n_steps)
         finally:  # The user may have turned the warning into an error.
-            self._start()
+            self._reset()
 
     def _read_windows(self, ends: range) -> None:
         """Add each window to the steps that were not yet due when it ended."""
@@ -110,7 +110,7 @@ class Stream:
         if until <= start:
             return
         sums = self._sums[len(self._codes) : stop - self._first]
-        codes = steady_codes(sums[:, :-3] / sums[:, -1:], self._task, self._last_code, ends)
+        codes = smoothed_codes(sums[:, :-3] / sums[:, -1:], self._task, self._last_code, ends)
         self._codes = np.concatenate([self._codes, codes[: until - start]])
         self._last_code = self._codes[-1]
 

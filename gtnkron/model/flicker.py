@@ -1,4 +1,4 @@
-"""Choose a label for each step, without runs that are too brief to be believed."""
+"""Choose a label for each step, without runs that are far shorter than any in training."""
 
 import numpy as np
 
@@ -7,18 +7,18 @@ from ..tasks import Segmentation
 
 # A run is brief if its class's shortest segment in training was this many times as long.
 FAR_SHORTER = 3
-# The log odds over its neighbour that a brief run needs, for each step of a run that is not brief.
-EVIDENCE = 2
+# A brief run stays if its log odds over its neighbour sum to this times the limit of brief runs.
+LOG_ODDS = 2
 
 
-def steady_codes(
+def smoothed_codes(
     probabilities: np.ndarray, task: Segmentation, before: int | None = None, ends: bool = True
 ) -> np.ndarray:
     """Return the most probable classes, after brief runs have joined their likelier neighbours.
 
     A brief run stays if it spans two tokens and its evidence is strong, since the durations in
-    training may belong to a script. Only a longer neighbour takes a run, so two brief events never
-    swallow the gap between them.
+    training may belong to a script. A run joins only a longer neighbour, so the gap between two
+    brief events stays.
 
     In a stream, `before` is the class of the step before these, and `ends` is False while the last
     run may go on.
@@ -26,8 +26,8 @@ def steady_codes(
     codes = probabilities.argmax(1)
     if not task.shortest or (codes == (codes[0] if before is None else before)).all():
         return codes
-    enough = np.array(task.shortest) / FAR_SHORTER
-    needed = EVIDENCE * enough.clip(max=task.hop)
+    limits = np.array(task.shortest) / FAR_SHORTER
+    needed = LOG_ODDS * limits.clip(max=task.hop)
     while True:
         edges = runs(codes)
         labels, sizes = codes[edges[:-1]], np.diff(edges).astype(float)
@@ -35,7 +35,7 @@ def steady_codes(
             sizes[0] = np.inf
         if not ends:
             sizes[-1] = np.inf
-        brief, changed = np.flatnonzero(sizes < enough[labels]), -2
+        brief, changed = np.flatnonzero(sizes < limits[labels]), -2
         # After this, run i is at i + 1, between its neighbours.
         labels = np.concatenate([[before or 0], labels, [0]])
         sizes = np.concatenate([[0 if before is None else np.inf], sizes, [0]])

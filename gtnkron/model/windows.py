@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,14 +13,14 @@ from ..data.memory import BATCH_FLOATS
 from ..data.panel import Panel
 from ..exceptions import UnusableInputWarning
 from ..nn.layers import ceil_div
-from ..tasks.segmentation import Segmentation, cut
+from ..tasks.segmentation import Segmentation, cut, row_steps
 from .model import Model
 from .novelty import Novelty
 from .screen import Screened
 
 
 class Answer(NamedTuple):
-    """What the model makes of one recording."""
+    """The predictions for one recording."""
 
     probabilities: np.ndarray
     """(steps, classes)."""
@@ -33,10 +33,12 @@ class Answer(NamedTuple):
 
 
 class Windowed(nn.Module):
+    """A model of windows, applied to whole recordings."""
+
     def __init__(self, model: Model, task: Segmentation) -> None:
         super().__init__()
         self.model, self.task, self.hop = model, task, task.hop
-        floats = model.networks[0].backbone.activations(2 * self.hop)
+        floats = model.networks[0].backbone.activations(task.window)
         self.batch_size = max(8, BATCH_FLOATS // 2 // floats)
 
     def answer(self, batch: Screened) -> Tensor:
@@ -56,7 +58,7 @@ class Windowed(nn.Module):
         """Score pieces of one recording, and give each step the score of the nearest."""
         size, length, model = self.hop, panel.lengths[index], self.model
         starts = np.unique(np.arange(0, length, ceil_div(size, 4)).clip(max=max(0, length - size)))
-        pieces = cut(panel, [(index, start) for start in starts], size)
+        pieces = cut(panel, np.full_like(starts, index), starts, size)
         scores = cast(Novelty, model.novelty).score(pieces, model.scaler, model.features)
         borders = np.r_[0, (starts[:-1] + starts[1:] + size) // 2, length]
         padding = panel.case(index).shape[1] - length
@@ -74,30 +76,31 @@ class Windowed(nn.Module):
 
     def label(self, panel: Panel) -> list[Answer]:
         """Short recordings are read together, and long ones in stretches."""
-        window, size = 2 * self.hop, self.batch_size * self.hop
-        labels: dict[int, Any] = {}
-        for indices in replace(panel, lengths=panel.lengths.clip(min=window)).chunks(size):
-            results = self._label([panel.case(i) for i in indices], panel.lengths[indices], size)
-            labels |= dict(zip(indices, results, strict=True))
-        return [Answer._make([*labels[i], row_steps(panel, i)]) for i in range(len(panel))]
+        padded = replace(panel, lengths=panel.lengths.clip(min=self.task.window))
+        size, answers = self.batch_size * self.hop, dict[int, Answer]()
+        for indices in padded.chunks(size):
+            answers |= dict(zip(indices, self._label(panel, indices, size), strict=True))
+        return [answers[i] for i in range(len(panel))]
 
-    def _label(self, cases: list[Any], lengths: np.ndarray, size: int) -> list[Any]:
+    def _label(self, panel: Panel, indices: np.ndarray, size: int) -> list[Answer]:
         """Take `size` steps at a time, with a margin that gives each step all of its windows."""
-        prior = self.model.prior.T.cpu().numpy()
-        probabilities = [np.tile(prior, (case.shape[1], 1)) for case in cases]
-        answered = [np.zeros(case.shape[1], bool) for case in cases]
-        faulty = [np.zeros_like(own) for own in answered]
+        cases, lengths = [panel.case(i) for i in indices], panel.lengths[indices]
+        prior, answers = self.model.prior.T.cpu().numpy(), []
+        for i, case in zip(indices, cases, strict=True):
+            answered, faulty = np.zeros((2, n_steps := case.shape[1]), bool)
+            answers.append(Answer(prior.repeat(n_steps, 0), answered, faulty, row_steps(panel, i)))
         for start in range(0, lengths.max(), size):
             first, stops = max(0, start - self.hop), lengths.clip(max=start + size + self.hop)
             stretches = [case[:, first : stops.max()] for case in cases]
-            cut = Panel(stretches, np.arange(len(cases)), stops - first)
-            blended = self._blend(torch.from_numpy(cut.read(cut.rows)), torch.tensor(cut.lengths))
-            for i, values in enumerate(blended[:, start - first :].cpu().numpy()):
-                stop = min(start + size, lengths[i])
-                probabilities[i][start:stop] = values[: stop - start, :-2]
-                faulty[i][start:stop] = values[: stop - start, -2] > 0
-                answered[i][start:stop] = values[: stop - start, -1] > 0.5
-        return list(zip(probabilities, answered, faulty, strict=True))
+            part = Panel(stretches, np.arange(len(cases)), stops - first)
+            blended = self._blend(*map(torch.from_numpy, (part.read(part.rows), part.lengths)))
+            for answer, values, length in zip(answers, blended.cpu().numpy(), lengths, strict=True):
+                stop = min(start + size, length)
+                values = values[start - first : stop - first]
+                answer.probabilities[start:stop] = values[:, :-2]
+                answer.faulty[start:stop] = values[:, -2] > 0
+                answer.answered[start:stop] = values[:, -1] > 0.5
+        return answers
 
     def _blend(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Return (batch, time, classes + 2): the weighted means of what `answer` gives."""
@@ -106,7 +109,7 @@ class Windowed(nn.Module):
         halves = F.pad(x, (0, (n_windows + 1) * hop - n_steps)).unflatten(2, (-1, hop))
         windows = torch.cat([halves[:, :, :-1], halves[:, :, 1:]], 3).transpose(1, 2)
         numbers = torch.arange(n_windows)
-        sizes = (lengths[:, None] - hop * numbers).clamp(1, 2 * hop)
+        sizes = (lengths[:, None] - hop * numbers).clamp(1, self.task.window)
         values = self.answer(self.model.scaler(windows.flatten(0, 1), sizes.flatten(), align=False))
 
         # A window that would add no step to the one before it does not count.
@@ -115,11 +118,6 @@ class Windowed(nn.Module):
         early, late = values.transpose(1, 2).chunk(2, 3)
         sums = F.pad(early.flatten(2), (0, hop)) + F.pad(late.flatten(2), (hop, 0))
         return (sums[:, :-1] / sums[:, -1:].clamp(min=1e-9))[..., :n_steps].mT
-
-
-def row_steps(panel: Panel, index: int) -> np.ndarray | slice:
-    steps = panel.steps[index] if panel.steps else None
-    return slice(None) if steps is None else steps
 
 
 def warn_of_faults(subject: str, answered: np.ndarray, faulty: np.ndarray) -> None:

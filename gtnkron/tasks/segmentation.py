@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from ..data.labelled import Labelled
@@ -21,7 +22,7 @@ from .classification import Classification
 SEGMENT_TOKENS = 4
 # The automatic context has at least and at most so many tokens, and at least so many steps.
 FEWEST_TOKENS, MOST_TOKENS, FEWEST_STEPS = 16, 256, 128
-# Its share of a usual segment. Most windows then hold one label, and few hold more than two.
+# Its share of a typical segment. Most windows then hold one label, and few hold more than two.
 CONTEXT_SHARE = 0.4
 # A class weighs at least this share of an average class, as if there were four classes or more.
 LEAST_WEIGHT = 0.1
@@ -60,26 +61,31 @@ class Segmentation(Classification):
         cls, panel: Panel, y: list[np.ndarray], stride: int | None, context: int | None
     ) -> Self:
         """Take the stride and the context, unless they are given, from the segments' lengths."""
-        labels, sizes = _segments(y, panel)
-        check_are_classes(labels, sizes)
-        places, distinct = pd.factorize(labels)
+        places, distinct = factorize_labels(y, "y")
+        segments, sizes = _segments(places, panel)
+        check_are_classes(distinct[segments], sizes)
         classes = find_classes(distinct := check_kind(distinct, "y"))
-        codes = encode(distinct, classes, "y")[places]
+        codes = encode(distinct, classes, "y")[segments]
         by_class = [sizes[codes == code] for code in range(len(classes))]
-        usual = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")  # The median step's.
-        near = max(FEWEST_STEPS, CONTEXT_SHARE * usual)
-        near = FEWEST_TOKENS * STRIDES[abs(np.log(FEWEST_TOKENS * STRIDES / near)).argmin()]
+        # The length of the segment in which the median step lies.
+        typical = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
+        wanted, options = max(FEWEST_STEPS, CONTEXT_SHARE * typical), FEWEST_TOKENS * STRIDES
+        auto = options[abs(np.log(options / wanted)).argmin()]
         if stride is None:
             brief = min(np.quantile(own, 0.1) for own in by_class)
-            widest = min(brief / SEGMENT_TOKENS, (context or near) / FEWEST_TOKENS)
+            widest = min(brief / SEGMENT_TOKENS, (context or auto) / FEWEST_TOKENS)
             stride = int(STRIDES[widest >= STRIDES].max(initial=1))
         if context is not None and context < 2 * stride:
             raise ValueError(f"context={context} must be at least twice stride={stride}.")
-        near = int(np.clip(near, FEWEST_TOKENS * stride, MOST_TOKENS * stride))
-        whole = ceil_div(int(panel.lengths.max()), 2 * stride)
-        hop = stride * min((context or near) // (2 * stride), whole)
+        auto = int(np.clip(auto, FEWEST_TOKENS * stride, MOST_TOKENS * stride))
+        longest = ceil_div(int(panel.lengths.max()), 2 * stride)
+        hop = stride * min((context or auto) // (2 * stride), longest)
         shortest = tuple(int(own.min()) for own in by_class)
-        return cls(classes, stride, hop, shortest, spliced=2 * hop <= near)
+        return cls(classes, stride, hop, shortest, spliced=2 * hop <= auto)
+
+    @property
+    def window(self) -> int:
+        return 2 * self.hop
 
     @property
     def augmentations(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -87,7 +93,7 @@ class Segmentation(Classification):
 
     @property
     def n_updates(self) -> int:  # type: ignore[override]
-        """Brief events call for a fine stride, and few of those windows fit in a batch."""
+        """Double the updates where a fine stride leaves room for few windows in a batch."""
         is_fine = self.spliced and self.hop > 2 * FEWEST_TOKENS * self.stride
         return Classification.n_updates * (2 if is_fine else 1)
 
@@ -100,17 +106,17 @@ class Segmentation(Classification):
     ) -> Labelled:
         """Return the windows that have a labelled step. A recording's windows are one group."""
         given, groups = check_weights(sample_weight, len(panel)), check_groups(groups, len(panel))
-        codes = [_step_codes(panel, i, y[i], self.classes, name) for i in range(len(y))]
-        starts = [
-            (i, start)
-            for i, length in enumerate(panel.lengths)
-            for start in range(0, max(1, length - self.hop), self.hop)
-        ]
-        owners = np.array([i for i, _ in starts])
-        windows = cut(panel, starts, 2 * self.hop)
-        targets = np.full((len(starts), 1, 2 * self.hop), -1, np.int32)
-        for row, (i, start), length in zip(targets, starts, windows.lengths, strict=True):
-            row[0, :length] = codes[i][start : start + length]
+        places, distinct = factorize_labels(y, name)
+        lookup = np.append(encode(check_kind(distinct, name), self.classes, name), -1)
+        counts = ((panel.lengths - 1) // self.hop).clip(min=1)
+        rows = []
+        for i, (length, count) in enumerate(zip(panel.lengths, counts, strict=True)):
+            codes = _on_steps(lookup[places[i]].astype(np.int32), row_steps(panel, i))[:length]
+            codes = np.append(codes, np.full((count + 1) * self.hop - len(codes), -1, np.int32))
+            rows.append(sliding_window_view(codes, self.window)[:: self.hop])
+        owners, targets = np.arange(len(panel)).repeat(counts), np.concatenate(rows)[:, None]
+        starts = self.hop * (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
+        windows = cut(panel, owners, starts, self.window)
         weights, targets = (targets >= 0) * given[owners, None, None], targets.clip(min=0)
         strata = _rarest(targets, weights > 0, self.n_outputs)[:, 0]
         if class_weight is None:  # Training would hardly notice a brief event in a long recording.
@@ -126,7 +132,7 @@ class Segmentation(Classification):
 
         Pieces that cross a border are among them, so that a border is not taken for a novelty.
         """
-        size, shape = self.hop, (len(data), 2, self.hop)
+        shape = (len(data), 2, self.hop)
         targets, labelled = data.targets.reshape(shape), (data.weights > 0).reshape(shape)
         # Unlabelled steps may hold anything, so only a class without whole pieces takes others.
         whole, codes = labelled.all(2), _rarest(targets, labelled, self.n_outputs)
@@ -136,8 +142,8 @@ class Segmentation(Classification):
         # Thin each class evenly, and keep at least one piece of it.
         ranks = pd.Series(codes).groupby(codes).cumcount().to_numpy()
         kept = ranks % ceil_div(len(codes), N_PIECES) == 0
-        (windows, places), codes = chosen[kept].T, codes[kept]
-        pieces = cut(data.panel, list(zip(windows, size * places, strict=True)), size)
+        (windows, halves), codes = chosen[kept].T, codes[kept]
+        pieces = cut(data.panel, windows, self.hop * halves, self.hop)
         groups = None if data.groups is None else data.groups[windows]
         return Labelled(pieces, codes, np.ones(len(codes)), codes, groups)
 
@@ -164,16 +170,40 @@ class Segmentation(Classification):
         return near[..., None].expand(-1, -1, -1, self.stride).flatten(2)[..., : seen.shape[1]]
 
 
-def _step_codes(
-    panel: Panel, index: int, labels: np.ndarray, classes: np.ndarray, name: str
-) -> np.ndarray:
-    """Return the class of each step of a recording, or -1, from the labels of its rows."""
-    places, distinct = pd.factorize(labels)
-    known: Any = encode(check_kind(distinct, name), classes, name) if len(distinct) else []
-    codes = np.append(known, -1).astype(np.int32)[places]
-    if panel.steps is None or (steps := panel.steps[index]) is None:
+def factorize_labels(y: list[np.ndarray], name: str) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return each row's position among the distinct labels, or -1, and those labels."""
+    pairs = [pd.factorize(labels) for labels in y]
+    found = [own for _, own in pairs if len(own)]
+    if not found:
+        raise ValueError(f"{name} has no labelled step.")
+    if len({own.dtype.kind for own in found}) > 1:  # numpy would turn numbers into text.
+        found = [own.astype(object) for own in found]
+    merged, distinct = pd.factorize(np.concatenate(found))
+    lookups = np.split(merged, np.cumsum([len(own) for _, own in pairs[:-1]], dtype=int))
+    return [np.append(lookups[i], -1)[places] for i, (places, _) in enumerate(pairs)], distinct
+
+
+def row_steps(panel: Panel, index: int) -> np.ndarray | slice:
+    """Return the step of each of the user's rows in a recording."""
+    steps = panel.steps[index] if panel.steps else None
+    return slice(None) if steps is None else steps
+
+
+def cut(panel: Panel, owners: np.ndarray, starts: np.ndarray, size: int) -> Panel:
+    """Return views of at most `size` steps, each of the case in `owners` from its start."""
+    whole = {i: panel.case(i) for i in set(owners.tolist())}  # `case` may read or copy.
+    stops = np.minimum(starts + size, panel.lengths[owners])
+    spans = zip(owners.tolist(), starts.tolist(), stops.tolist(), strict=True)
+    cases = [whole[i][:, start:stop] for i, start, stop in spans]
+    rows = np.arange(len(cases))
+    return replace(panel, cases=cases, rows=rows, lengths=stops - starts, steps=None)
+
+
+def _on_steps(codes: np.ndarray, steps: np.ndarray | slice) -> np.ndarray:
+    """Put the codes of a recording's rows at their steps. Absent rows get -1."""
+    if isinstance(steps, slice):
         return codes
-    spread = np.full(np.max(steps) + 1, -1, np.int32)
+    spread = np.full(steps.max() + 1, -1, codes.dtype)
     spread[steps] = codes
     return spread
 
@@ -181,29 +211,16 @@ def _step_codes(
 def _rarest(targets: np.ndarray, labelled: np.ndarray, n_classes: int) -> np.ndarray:
     """Return the rarest class that is labelled along the last axis."""
     order = np.bincount(targets[labelled], minlength=n_classes).argsort()
-    ranks = order.argsort().astype(np.int32)[targets]
-    return order[ranks.min(-1, where=labelled, initial=n_classes - 1)]
+    ranks = np.where(labelled, order.argsort().astype(np.int32)[targets], n_classes - 1)
+    return order[ranks.min(-1)]
 
 
-def _segments(y: list[np.ndarray], panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-    """Return the label of each labelled segment, and its rows."""
-    labels, sizes = [], []
-    for own, steps in zip(y, panel.steps or [None] * len(y), strict=True):
-        codes, distinct = pd.factorize(own if steps is None else own[steps.argsort()])
-        edges = runs(codes)
-        if (labelled := codes[edges[:-1]] >= 0).any():
-            labels.append(distinct[codes[edges[:-1]][labelled]])
-            sizes.append(np.diff(edges)[labelled])
-    if not labels:
-        raise ValueError("y has no labelled step.")
-    if len({own.dtype.kind for own in labels}) > 1:
-        labels = [own.astype(object) for own in labels]
-    return np.concatenate(labels), np.concatenate(sizes)
-
-
-def cut(panel: Panel, starts: list[tuple[int, int]], size: int) -> Panel:
-    """Return stretches of the cases, as views, from each (case, start)."""
-    whole = {i: panel.case(i) for i, _ in starts}
-    cases = [whole[i][:, start : min(start + size, panel.lengths[i])] for i, start in starts]
-    lengths = np.array([case.shape[1] for case in cases])
-    return replace(panel, cases=cases, rows=np.arange(len(cases)), lengths=lengths, steps=None)
+def _segments(places: list[np.ndarray], panel: Panel) -> tuple[np.ndarray, np.ndarray]:
+    """Return the label's position and the number of rows of each labelled segment."""
+    in_order = [
+        np.append(own if steps is None else own[steps.argsort()], -1)  # -1 ends the last segment.
+        for own, steps in zip(places, panel.steps or [None] * len(places), strict=True)
+    ]
+    edges = runs(joined := np.concatenate(in_order))
+    labels, sizes = joined[edges[:-1]], np.diff(edges)
+    return labels[labels >= 0], sizes[labels >= 0]
