@@ -1,4 +1,5 @@
 import pickle
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from gtnkron import KronTimeSegmenter, UnusableInputWarning
-from gtnkron.model.flicker import steady_codes
+from gtnkron.data.panel import Panel
+from gtnkron.model.flicker import smoothed_codes
 from gtnkron.nn import KronTime
 from gtnkron.nn.heads import StepHead
 from gtnkron.tasks import Segmentation
@@ -40,7 +42,7 @@ def table(labels):
 def small(**params):
     sizes = {"d_model": 16, "n_heads": 2, "d_ff": 16, "batch_size": 8}
     return KronTimeSegmenter(
-        **sizes | {"max_epochs": 2, "learning_rate": 0.01} | params, random_state=0
+        **sizes | {"max_epochs": 1, "learning_rate": 0.01} | params, random_state=0
     )
 
 
@@ -48,9 +50,14 @@ X, y = map(list, zip(*map(recording, range(6)), strict=True))
 X_test, y_test = recording(9, 60)
 
 
-@pytest.fixture(scope="module")
+@cache
+def trained(max_epochs=12):
+    return small(max_epochs=max_epochs, missing_values=-999).fit(X, y)
+
+
+@pytest.fixture
 def fitted():
-    return small(max_epochs=15).fit(X, y)
+    return trained()
 
 
 def test_it_labels_a_longer_recording_on_its_own_index(fitted):
@@ -83,7 +90,7 @@ def test_the_table_of_segments_says_the_same_as_the_steps(fitted):
     ids=["arrays", "tables", "triples", "by index", "multiindex"],
 )
 def test_every_form_fits_the_same_model(hold):
-    expected = small().fit(X, y).predict_proba([X_test])[0]
+    expected = trained(max_epochs=1).predict_proba([X_test])[0]
     assert_close(small().fit(*hold()).predict_proba([X_test])[0], expected)
 
 
@@ -140,7 +147,7 @@ def test_class_weights_shift_the_probabilities():
 def test_pipelines_searches_and_early_stopping_work_over_recordings():
     double = FunctionTransformer(lambda recordings: [2 * x for x in recordings])
     pipeline = make_pipeline(double, small(early_stopping=True))
-    search = GridSearchCV(pipeline, {"krontimesegmenter__max_epochs": [1, 12]}, cv=GroupKFold(2))
+    search = GridSearchCV(pipeline, {"krontimesegmenter__max_epochs": [1, 8]}, cv=GroupKFold(2))
     search.fit(X, y, groups=[0, 0, 1, 1, 2, 2])
     assert search.best_index_ == 1
     assert search.best_estimator_[-1].history_[-1]["valid_acc"] > 0.8
@@ -184,6 +191,17 @@ def test_bad_labels_say_what_is_wrong(X, y, message):
         small().fit(X, y)
 
 
+def test_a_recording_is_read_once_for_all_of_its_windows(monkeypatch):
+    reads, case = [], Panel.case
+    monkeypatch.setattr(Panel, "case", lambda panel, i: reads.append(i) or case(panel, i))
+    panel = Panel(np.zeros((2, 1, 1000)), np.arange(2), np.array([1000, 995]))
+    task = Segmentation(np.arange(2), stride=1, hop=8)
+    data = task.label(panel, [np.arange(1000) // 500] * 2, "y", None, {}, None)
+    assert sorted(reads) == [0, 1]
+    assert data.panel.lengths.tolist() == [16] * 247 + [11]
+    assert (data.weights.sum((1, 2)) == data.panel.lengths).all()
+
+
 def test_a_long_rest_is_no_fault():
     rng, moving = np.random.default_rng(0), np.arange(3000) // 300 % 2 == 1
     cases = [moving * np.sin(np.arange(3000)) + 0.002 * rng.normal(size=3000) for _ in range(3)]
@@ -224,9 +242,9 @@ def test_a_recording_gets_the_same_alone_and_in_company():
 
 def test_doubtful_labels_warn():
     with pytest.warns(UserWarning, match="pass segments"):
-        small(max_epochs=1).fit(X[:1], [y[0].iloc[::30]])
+        small().fit(X[:1], [y[0].iloc[::30]])
     with pytest.warns(UserWarning, match="not classes"):
-        small(max_epochs=1).fit([X[0].to_numpy().T[:, :300]], [np.arange(300) // 10])
+        small().fit([X[0].to_numpy().T[:, :300]], [np.arange(300) // 10])
 
 
 def test_periods_index_recordings_and_tables():
@@ -301,7 +319,7 @@ def test_only_doubtful_runs_join_a_neighbour(runs, expected):
     top = np.array(confidences)[:, None]
     probabilities = np.where(np.eye(3)[list(codes)], top, (1 - top) / 2).repeat(sizes, 0)
     task = Segmentation(np.arange(3), stride=2, hop=64, shortest=(90, 90, 3))
-    assert (steady_codes(probabilities, task) == np.repeat(expected, sizes)).all()
+    assert (smoothed_codes(probabilities, task) == np.repeat(expected, sizes)).all()
 
 
 @pytest.mark.parametrize("stride", [1, 3, 4])

@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 
 from tests.helpers import assert_close
-from tests.tasks.test_segmentation import X, recording, small, y
+from tests.tasks.test_segmentation import recording, trained
 
 frame, truth = recording(9)
 x = frame.to_numpy().T
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def fitted():
-    return small(max_epochs=15, missing_values=-999).fit(X, y)
+    return trained()
 
 
 def streamed(stream, whole, size):
