@@ -84,11 +84,11 @@ def _start(job: Job, blank: Model, split: Split) -> tuple[Job, Start]:
     if job.previous:
         networks = [deepcopy(network).to(job.device) for network in job.previous.model.networks]
         loss = 1.0
-        if networks and split.progress.pace(0) < 1:
+        if networks and split.progress.interpolation(0) < 1:
             some = split.data[split.splitter.sample(N_TRIED, np.random.default_rng(0))]
             evidence = Evidence.from_data(some, job.task, blank.prior)
             loss = evidence.relative_loss(mean_outputs(blank, networks, some))
-        return job, Start(networks, pace=split.progress.pace(loss))
+        return job, Start(networks, pace=split.progress.interpolation(loss))
     if job.source and (design := inherited_design(job.source, job.backbone, job.params)):
         return replace(job, backbone=design), Start(backbone=job.source.model.networks[0].backbone)
     return job, Start()
@@ -182,7 +182,7 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
         job.backbone.embedding,
         n_distinct,
         defaults.network_effort(loss, len(viewed.sample) / len(data), job.backbone.embedding)
-        * split.progress.effort,
+        * split.progress.update_share,
         "texture" in viewed.features or ("auto" if viewed.features else False),
     )
     if job.previous and job.previous.model.members:

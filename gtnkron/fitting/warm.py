@@ -1,4 +1,4 @@
-"""How far a warm start may move a model, judging by the cases that the model has met."""
+"""How far a warm start may move a model, from the cases that its fits have trained on."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,8 +11,8 @@ from .splitter import Splitter
 
 # The fingerprint of cases that an earlier release trained on, and did not record.
 UNRECORDED = 0
-# A fit with one in so many of the cases, or more, always keeps all of its training.
-REACH = 3
+# A fit with at least this share of all the cases keeps its trained weights unchanged.
+FULL_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Experience:
     fingerprints: np.ndarray
     n_cases: float = 0
     held_out: bool = False
-    """Whether the networks have never seen the cases that `Progress.hold_out` marks. Two epochs on
-    a case are enough for them to know it after thirty on others."""
+    """Whether no fit has trained on the cases that `Progress.hold_out` marks. A network remembers
+    a case for many epochs, so one that has ever trained cannot validate it."""
 
 
 @dataclass(frozen=True)
@@ -63,21 +63,21 @@ class Progress:
         return 1.0 if self.covers else float(self.sizes.sum()) / self.n_cases
 
     @property
-    def effort(self) -> float:
-        """The share of its usual steps that a network takes."""
+    def update_share(self) -> float:
+        """The share of its usual gradient steps that a network takes."""
         return self.share**0.5
 
-    def pace(self, loss: float) -> float:
-        """Return the share of the way from its old weights to the trained ones that a network goes.
+    def interpolation(self, loss: float) -> float:
+        """Return the coefficient of a network's trained weights in their mean with its old ones.
 
         `loss` is its loss on these cases over that of chance. Muon and Adam take steps of full
-        size even where there is nothing to learn, and those only make it forget.
+        size even where the loss is low, and those steps only cause forgetting.
         """
-        return min(1, REACH * (self.share * min(1, self.share + loss)) ** 0.5)
+        return min(1, (self.share * min(1, self.share + loss)) ** 0.5 / FULL_SHARE)
 
     @property
     def is_held_out(self) -> bool:
-        """As `Experience.held_out`, for these cases. Other cases would get other marks."""
+        """Whether `Experience.held_out` still holds. The marks change if the cases do."""
         return self.before.held_out and self.covers and not self.unseen.any()
 
     def hold_out(self, splitter: Splitter, fraction: float) -> np.ndarray:
