@@ -55,3 +55,49 @@ def test_what_is_held_out_is_stratified():
         16,
         4,
     ]
+
+
+RESCALINGS = {
+    "z-scores": lambda w: (w - w.mean(2, keepdims=True)) / w.std(2, keepdims=True),
+    "min-max": lambda w: (w - w.min(2, keepdims=True)) / np.ptp(w, 2, keepdims=True),
+    "centred": lambda w: w - w.mean(2, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("rescale", RESCALINGS.values(), ids=RESCALINGS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("hop", [5, 50])
+def test_windows_that_were_each_rescaled_still_overlap(rescale, dtype, hop):
+    signals = np.random.default_rng(0).normal(size=(20, 3, 600)).cumsum(2).astype(dtype)
+    windows = sliding_window_view(signals, 100, 2)[:, :, ::hop][:, :, :10].swapaxes(1, 2)
+    windows, recordings = rescale(windows.reshape(-1, 3, 100)), np.arange(200) // 10
+    windows[:, 0] = 0
+    found = splitter([w[:, : 100 - i % 3] for i, w in enumerate(windows)], recordings % 2)
+    assert len(set(found.units)) == len(set(zip(found.units, recordings, strict=True))) == 20
+    assert found.repetition == pytest.approx(1000 / (100 + 9 * hop), rel=0.05)
+
+
+SHAPES = {
+    "sines": lambda t: np.sin(0.3 * t),
+    "ramps": lambda t: t,
+    "squares": lambda t: np.sign(np.sin(0.3 * t)),
+    "triangles": lambda t: abs(0.14 * t % 1 - 0.5),
+    "peaks": lambda t: np.exp(-(((t - 110) / 10) ** 2)),
+    "periodic": lambda t: np.random.default_rng(0).normal(size=25)[t % 25],
+    "integers": lambda t: np.random.default_rng(0).integers(-3, 4, t.shape).cumsum(1),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_plain_shapes_at_other_gains_stay_apart(shape):
+    rng = np.random.default_rng(0)
+    X = shape(np.arange(128) + rng.integers(99, size=(300, 1))) * rng.uniform(0.5, 2, (300, 1))
+    found = splitter((X + rng.normal(size=(300, 1))).astype("f4"), np.arange(300) % 2)
+    assert (len(set(found.units)), found.repetition) == (300, 1)
+
+
+def test_one_shared_channel_is_no_overlap():
+    rng = np.random.default_rng(0)
+    weather = sliding_window_view(rng.normal(size=1040), 50)[::10]
+    X = np.stack([weather, rng.normal(size=weather.shape).cumsum(1)], 1)
+    assert splitter(X, np.arange(100) % 2).repetition == 1
