@@ -81,7 +81,8 @@ class CaseEstimator(NeuralEstimator):
         X : array, list or DataFrame
             Series in any form that `fit` takes.
         """
-        return self._novelty(self._read(X))
+        panel = self._read(X)
+        return self._novelty(self._record.model.scaler.screen.unpadded(panel))
 
     def embed(self, X: Any) -> np.ndarray:
         """Return the feature vectors that the network's head reads, of shape (cases, features).
@@ -183,9 +184,11 @@ class CaseEstimator(NeuralEstimator):
         model = self._placed_model()
         if model.scaler.static:
             beyond = np.maximum(beyond, model.scaler.static.excess(panel).max(1))
+        has_doubt = model.task.doubt(model.prior[None]) is not None
+        doubt = (model.doubt, model.ridges.views) if model.ridges and has_doubt else None
         with inference(model.device):
             return cast(Novelty, model.novelty).score(
-                panel, model.scaler, model.features, model.doubt, beyond
+                panel, model.scaler, model.features, doubt, beyond
             )
 
     def _values(self, X: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ from the nearest stratum, the distance in the views from the nearest training ca
 of the ridges. A model without views has only the first.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,12 @@ REJECTED = 0.05
 CEILING = 100
 # The training cases that are kept, and the numbers that each keeps of a view.
 MAX_NEIGHBOURS, SKETCH_SIZE = 512, 256
+# Distances are measured to as many strata at once as so many numbers allow.
+BLOCK_FLOATS = 2**18
 
 Moments = tuple[Tensor, Tensor, Tensor]
+Doubt = tuple[Callable[[Table], Tensor | None], Collection[str]]
+"""What gives the ridges' doubt, and the views that it reads."""
 
 
 class Novelty(nn.Module):
@@ -104,19 +108,21 @@ class Novelty(nn.Module):
         panel: Panel,
         scaler: Scaler,
         features: FeatureSet,
-        doubt: Callable[[Table], Tensor | None] = lambda _: None,
+        doubt: Doubt | None = None,
         beyond: np.ndarray | float = 0.0,
     ) -> np.ndarray:
         """Return each case's score. Cases that pass a limit, or are `beyond` one, score highest."""
         if not self.counts.any():
             raise ValueError("This model was saved before it could have novelty. Fit it again.")
+        features = features.only({*self.views, *(doubt[1] if doubt and self.views else ())})
 
         def describe(batch: Screened) -> Tensor:
             others = batch.x.new_ones(len(batch.x), 2)
             if self.views:
                 table = features(batch, features)
                 others[:, 0] = mean_squares(self.sketch(table), self.neighbours).amin(1)
-                others[:, 1] = 1 if (own := doubt(table)) is None else own
+                if doubt and (own := doubt[0](table)) is not None:
+                    others[:, 1] = own
             return torch.cat([others, self.statistics(*batch[:2]).flatten(1)], 1)
 
         memory.check_views(features.views, panel, scaler.device)
@@ -140,14 +146,20 @@ class Novelty(nn.Module):
 
 def _merged(known: Moments, rows: Tensor, strata: Tensor) -> Moments:
     """Return the moments of the known cases and the new ones together."""
-    counts, means, scatters = (moment.clone() for moment in known)
-    for i in strata.unique().tolist():
-        own, before = rows[strata == i], means[i].clone()
-        means[i] = (counts[i] * before + own.sum(0)) / (counts[i] + len(own))
-        deviations = torch.cat([own - means[i], (before - means[i])[None] * counts[i].sqrt()])
-        scatters[i] += deviations.permute(1, 2, 0) @ deviations.transpose(0, 1)
-        counts[i] += len(own)
-    return counts, means, scatters
+    counts, before, scatters = known
+    codes = torch.arange(len(counts), device=rows.device)
+    members = (strata == codes[:, None]).to(rows.dtype)
+    sizes = members.sum(1)[:, None, None]
+    sums = (members @ rows.flatten(1)).view_as(before)
+    means = (counts * before + sums) / (counts + sizes).clamp(min=1)
+    # A known mean that moves adds to the scatter as one more deviation would.
+    deviations = torch.cat([rows - means[strata], (before - means) * counts.sqrt()])
+    order = torch.cat([strata, codes]).argsort(stable=True)
+    groups = deviations[order].transpose(0, 1).split((sizes.flatten().long() + 1).tolist(), 1)
+    scatters = scatters.clone()
+    for scatter, group in zip(scatters, groups, strict=True):
+        scatter.baddbmm_(group.mT, group)
+    return counts + sizes, means, scatters
 
 
 def _distance(rows: Tensor, moments: Moments) -> Tensor:
@@ -155,10 +167,13 @@ def _distance(rows: Tensor, moments: Moments) -> Tensor:
     counts, means, scatters = moments
     pooled = scatters.sum(0) / (counts - 1).clamp(min=0).sum().clamp(min=1)
     floor = torch.diag_embed((0.02 + 4 / counts.sum()) * pooled.diagonal(0, 1, 2) + 1e-4)
-    nearest = rows.new_full((len(rows),), torch.inf)
-    for count, mean, scatter in zip(counts, means, scatters, strict=True):
-        if count:  # Small strata lean on the others.
-            root = torch.linalg.cholesky((scatter + 10 * pooled) / (count + 9) + floor)
-            white = torch.linalg.solve_triangular(root, (rows - mean).permute(1, 2, 0), upper=False)
-            nearest = nearest.minimum(white.square().mean((0, 1)))
+    nearest, shared = rows.new_full((len(rows),), torch.inf), 10 * pooled
+    rows = rows.transpose(0, 1).contiguous()
+    for block in counts.flatten().nonzero()[:, 0].split(max(1, BLOCK_FLOATS // rows.numel())):
+        # Small strata lean on the others.
+        roots = torch.linalg.cholesky(
+            (scatters[block] + shared) / (counts[block, None] + 9) + floor
+        )
+        white = torch.linalg.solve_triangular(roots, (rows - means[block, :, None]).mT, upper=False)
+        nearest = nearest.minimum(white.square_().sum(2).mean(1).amin(0) / rows.shape[2])
     return nearest.sqrt()

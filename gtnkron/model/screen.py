@@ -4,6 +4,7 @@ docs/faults.md has the rules as one table. No rule applies to a training case.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -111,6 +112,22 @@ class Screen(nn.Module):
             return self(torch.from_numpy(x), torch.from_numpy(lengths), align)
         padded = lengths.min() < x.shape[2]
         return Screened(torch.from_numpy(x), torch.from_numpy(lengths) if padded else None)
+
+    def unpadded(self, panel: Panel) -> Panel:
+        """Return the cases without the zeros that `forward` takes for padding."""
+        starts, lengths = np.zeros_like(panel.lengths), panel.lengths.copy()
+        for indices in panel.chunks():
+            batch = self.load(panel, indices)
+            if batch.starts is not None and batch.lengths is not None:
+                # A case of zeros alone comes back as one step. It has no padding to take off.
+                kept = batch.lengths.numpy() > 1
+                starts[indices[kept]] = batch.starts.numpy()[kept]
+                lengths[indices[kept]] = batch.lengths.numpy()[kept]
+        if not starts.any():
+            return replace(panel, lengths=lengths)
+        cases = [panel.case(i)[:, start:] for i, start in enumerate(starts.tolist())]
+        static = None if panel.static is None else panel.static.iloc[panel.rows]
+        return Panel(cases, np.arange(len(panel)), lengths, has_gaps=panel.has_gaps, static=static)
 
     def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
         """Take padding off the end and, to `align`, the front. Then apply the rules."""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gtnkron import GTNClassifier, SeriesEncoder
+from gtnkron import GTNClassifier, GTNRegressor, SeriesEncoder
 from tests.helpers import small, waves
 
 X_test, _ = waves(seed=1)
@@ -64,3 +64,14 @@ def test_a_constant_channel_that_moves_is_flagged():
     assert flagged(encoder, cases.astype(np.float32)) < 0.1
     cases[:, 1, 30:] += 1
     assert flagged(encoder, cases) == 1
+
+
+@pytest.mark.parametrize("cls", [GTNClassifier, GTNRegressor])
+def test_zero_padding_is_not_novel_but_a_dead_sensor_is(cls):
+    cases, labels = waves(80)
+    model, new = cls(max_epochs=0, random_state=0).fit(cases + 3, labels), X_test[:9] + 3
+    for pad in [(0, 200), (7, 20)]:
+        padded = np.pad(new, ((0, 0), (0, 0), pad))
+        np.testing.assert_allclose(model.novelty(padded), model.novelty(new), 1e-3)
+    for factor in (0, [[1], [0], [1]], [[1], [np.nan], [1]]):
+        assert flagged(model, padded * factor) == 1
