@@ -113,6 +113,7 @@ def attribution(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return (channels, time): each step's share of the evidence for an output, over a flat case's.
 
+    A channel's offset from its usual level has a share too, which is spread over its steps.
     Also return each static column's share, over an unknown entry's.
 
     Gradients would say little here, because z-scores and log spectra do not change as a series is
@@ -125,13 +126,18 @@ def attribution(
     _, n_channels, length = x.shape
     n_stretches, flat = min(N_STRETCHES, length), x.median(2, keepdim=True).values
     stretch = torch.arange(length, device=x.device) * n_stretches // length
+    usual = model.novelty.levels if model.novelty else None
+    offsets = 0 * flat if usual is None else x.mean(2, keepdim=True) - usual
+    offsets = offsets if case.lost is None else offsets.masked_fill(case.lost, 0)
 
-    encoder, n_series = model.scaler.static, n_channels * n_stretches
+    # Each channel's players are its stretches, and then its offset.
+    encoder, n_series = model.scaler.static, n_channels * (n_stretches + 1)
     n_players = n_series + (len(encoder.columns) if encoder else 0)
 
     def evidence(shown: Tensor) -> Tensor:
-        stretches = shown[:, :n_series].unflatten(1, (n_channels, n_stretches))
-        cases = case._replace(x=torch.where((stretches > 0)[..., stretch], x, flat))
+        hidden = shown[:, :n_series].unflatten(1, (n_channels, -1)) == 0
+        series = torch.where(hidden[..., stretch], flat, x) - offsets * hidden[..., -1:]
+        cases = case._replace(x=series)
         if encoder and case.static is not None:
             cases = cases._replace(static=case.static * shown[:, n_series + encoder.owners])
         return model.task.evidence(model.outputs(cases), output)
@@ -142,5 +148,6 @@ def attribution(
             n_samples=min(max(MAX_PASSES // n_players, 2), 24),
             perturbations_per_eval=batch_size,
         )
-    steps = (values[0, :n_series].view(n_channels, n_stretches) / stretch.bincount())[:, stretch]
+    shares = values[0, :n_series].view(n_channels, -1)
+    steps = (shares[:, :-1] / stretch.bincount())[:, stretch] + shares[:, -1:] / length
     return steps.cpu().numpy(), values[0, n_series:].cpu().numpy()

@@ -61,3 +61,10 @@ def run_onnx(path, cases, dtype=np.float32):
     series = nan_padded(cases, metadata["max_length"]).astype(dtype)
     lengths = np.array([case.shape[1] for case in cases])
     return session.run(None, {"series": series, "lengths": lengths})[0], metadata
+
+
+def flattened(fitted, case):
+    """Return the flat case, without offsets, against which `attribute` explains this one."""
+    model = fitted._record.model
+    usual = (model.scaler.center + model.scaler.spread * model.novelty.levels).numpy()
+    return np.median(case, 1, keepdims=True) - case.mean(1, keepdims=True) + usual + 0 * case

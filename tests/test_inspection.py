@@ -7,7 +7,17 @@ import pytest
 import torch
 
 from gtnkron import GTNClassifier, KronTimeClassifier
-from tests.helpers import assert_close, frames, multiindex, nan_padded, nested, ragged, small, waves
+from tests.helpers import (
+    assert_close,
+    flattened,
+    frames,
+    multiindex,
+    nan_padded,
+    nested,
+    ragged,
+    small,
+    waves,
+)
 
 X, y = ragged()
 
@@ -101,13 +111,26 @@ def test_attribution_finds_a_planted_pattern(cls):
 
 def test_attributions_add_up_to_the_log_odds_over_a_flat_case(cls):
     case = waves(1, 1, length=49)[0]
-    flat = np.median(case, 2, keepdims=True) + 0 * case
     cases, labels = waves(channels=1, length=49)
-    fitted = small(cls, pretrained=True).fit([*cases, flat[0]], [*labels, 0])  # Flat is data.
-    log_odds = np.diff(np.log(fitted.predict_proba([case[0], flat[0]])))[:, 0]
+    # Flat cases are data if training had them at several levels.
+    fitted = small(cls, pretrained=True).fit(
+        [*cases, 0 * case[0] - 1, 0 * case[0] + 1], [*labels, 0, 0]
+    )
+    log_odds = np.diff(np.log(fitted.predict_proba([case[0], flattened(fitted, case[0])])))[:, 0]
     assert fitted.attribute(case, target=1).sum() == pytest.approx(
         log_odds[0] - log_odds[1], abs=1e-3
     )
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_attribution_finds_a_label_that_lies_in_an_offset(scale):
+    labels, cases = np.arange(61) % 2, np.random.default_rng(0).normal(50, size=(61, 2, 40))
+    cases[:, 1] += 5 * labels[:, None]
+    clf = GTNClassifier(max_epochs=0, scale=scale, random_state=0).fit(cases, labels)
+    shares = clf.attribute(cases[:2], target=1).sum(2)
+    assert shares[0, 1] < -3
+    assert shares[1, 1] > 3
+    assert abs(shares[1, 0] - shares[0, 0]) < 1.5
 
 
 def test_attribution_is_laid_out_like_the_input():

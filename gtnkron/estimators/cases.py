@@ -143,10 +143,11 @@ class CaseEstimator(NeuralEstimator):
     def attribute(self, X: Any, target: Any = None) -> Any:
         """Return how much each channel and step drove the prediction, laid out like X.
 
-        These are Shapley values of 24 stretches of each channel, sampled by Captum. They add up to
-        the class's log odds, or the regressor's prediction, less that of the case with each
-        channel flat at its median. A static column gets its share too, against an unknown entry.
-        The whole model is explained. Needs the extra ``explain``.
+        These are Shapley values, sampled by Captum, of 24 stretches of each channel and of its
+        offset from the training cases' level, which is spread over its steps. They add up to the
+        class's log odds, or the regressor's prediction, less that of a flat case without offsets.
+        A static column gets its share too, against an unknown entry. The whole model is
+        explained. Needs the extra ``explain``.
 
         Parameters
         ----------

@@ -64,6 +64,15 @@ class Novelty(nn.Module):
         sizes = {"n_strata": len(self.counts), "n_neighbours": len(self.neighbours)}
         return {"views": self.views, **sizes}
 
+    @property
+    def levels(self) -> Tensor | None:
+        """Return (channels, 1): the usual mean of a scaled training case, if any were seen."""
+        if not self.counts.any():
+            return None
+        # The first statistic is the `soft_log` of the mean, so extreme cases count for little.
+        logs = (self.counts * self.means[..., :1]).sum(0) / self.counts.sum()
+        return logs.abs().expm1() * logs.sign()
+
     @torch.no_grad()
     def fit(
         self,

@@ -101,7 +101,7 @@ def test_the_network_learns_an_interaction_and_ignores_the_other_columns(fitted)
     assert fitted._record.training.static_inputs == (0,)
     shares = fitted.attribute(X[:1]).iloc[0]
     assert abs(shares["site"]) > 0.1
-    assert shares["age"] == shares["id"] == 0
+    assert_close([shares["age"], shares["id"]], [0, 0], 1e-6)  # Rounding depends on the batch.
 
 
 def test_a_new_category_is_as_a_missing_one(fitted):

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 from gtnkron import GTNRegressor, KronTimeRegressor
-from tests.helpers import assert_close, run_onnx, small
+from tests.helpers import assert_close, flattened, run_onnx, small
 
 
 @pytest.fixture(params=[GTNRegressor, KronTimeRegressor])
@@ -60,9 +60,9 @@ def test_predictions_take_the_form_of_y_and_columns_are_matched_by_name(cls, tmp
 
 
 def test_attributions_add_up_in_the_targets_units():
-    flat = np.median(X_test[:1, :, :59], 2, keepdims=True).repeat(59, 2)
-    model = small(GTNRegressor).fit([*X[1:], flat[0]], Y * 100)
-    case, base = model.predict([X_test[0, :, :59], flat[0]])[:, 1]
+    # Flat cases are data if training had them at several levels.
+    model = small(GTNRegressor).fit([*X[2:], 0 * X[0] - 1, 0 * X[0] + 1], Y * 100)
+    case, base = model.predict([X_test[0, :, :59], flattened(model, X_test[0, :, :59])])[:, 1]
     assert model.attribute(X_test[:1, :, :59], "time").sum() == pytest.approx(case - base, abs=1e-3)
 
 
