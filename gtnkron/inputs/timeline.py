@@ -125,7 +125,7 @@ class _Intervals:
             self.is_ambiguous = not backwards and self.gaps.min() == 0
         shortest = self.gaps.min()
         self.is_even = self.gaps.max() < 1.51 * shortest
-        self.rounded = _fit_rounded(self.gaps) if shortest else None
+        self.rounded = _fit_rounded(self.gaps) or _fit_whole_rate(self.gaps) if shortest else None
         self.period = self._own_period() if self.unit and shortest else None
 
     def describes(self, times: Times) -> bool:
@@ -181,6 +181,9 @@ class _Intervals:
             own, counts = self.rounded
             if abs(own - clock.period) < abs(self.gaps.min() - clock.period):
                 return counts if counts.max() > 1 else None
+        # A case may have too few skips to show a rounded clock that the others have shown.
+        if self.gaps.min() < 0.995 * clock.period and _is_rounding(self.gaps, clock.period):
+            return None
         period, counts = self._fit(clock.period)
         if agrees(period) and (counts.min() == 1 or len(counts) < EVIDENCE):
             return counts if counts.max() > 1 else None
@@ -228,6 +231,32 @@ def _fit_rounded(gaps: np.ndarray) -> tuple[float, np.ndarray] | None:
         return None
     period = float(gaps[is_usual].mean())
     return period, np.where(is_usual, 1, (gaps / period).round()).astype(int)
+
+
+def _fit_whole_rate(gaps: np.ndarray) -> tuple[float, np.ndarray] | None:
+    """Like `_fit_rounded`, for two or three skipped digits that a whole rate explains exactly.
+
+    Absent rows seldom fall just there, unless the case is short or has only one skip.
+    """
+    digit, n_skips = gaps.min(), round(gaps.sum() / gaps.min()) - len(gaps)
+    places = -math.log10(digit)
+    if n_skips not in (2, 3) or len(gaps) < 20 * n_skips or abs(places - round(places)) > 0.01:
+        return None
+    rate = len(gaps) / gaps.sum()
+    for period in (1 / whole for whole in (math.floor(rate), math.ceil(rate)) if whole):
+        errors = (gaps - period).cumsum() / digit
+        # Two skips fit some phase too easily, so the first time must be exact.
+        is_exact = abs(errors).max() < 0.501 or abs(errors + 0.5).max() < 0.501
+        if (n_skips == 3 or is_exact) and _is_rounding(gaps, period):
+            return period, np.ones(len(gaps), int)
+    return None
+
+
+def _is_rounding(gaps: np.ndarray, period: float) -> bool:
+    """Whether times with this period, rounded to the shortest interval, have these intervals."""
+    if not (digit := gaps.min()) or abs(gaps / digit - (gaps / digit).round()).max() > 0.01:
+        return False
+    return bool(np.ptp(np.append(0, (gaps - period).cumsum())) < 1.001 * digit < period * 1.001)
 
 
 def _wanders(gaps: np.ndarray) -> bool:

@@ -270,6 +270,19 @@ def test_rounded_times_still_show_absent_rows_and_other_rates(hertz):
         read_like(schema, [frame.iloc[::2]], "it")
 
 
+@pytest.mark.parametrize("hertz", [98, 97])
+def test_lightly_rounded_times_add_no_step(hertz):
+    indexes = [(np.arange(100) / hertz).round(2), (np.arange(7, 47) / hertz).round(2)]
+    assert assert_rows_are_steps(indexes, "list").clock[1] == pytest.approx(1 / hertz)
+
+
+@pytest.mark.parametrize("absent", [[50], [30, 80], [10, 59], [20, 50, 90]])
+def test_a_few_absent_rows_are_not_taken_for_rounding(absent):
+    (frame,), (case,) = on([(np.arange(102) / 100).round(2)])
+    kept = ~np.isin(np.arange(102), absent)
+    np.testing.assert_array_equal(values([frame[kept]])[0], np.where(kept, case, np.nan))
+
+
 def trading_days(rng, n, week="Mon Tue Wed Thu Fri"):
     days = pd.bdate_range("2020", periods=300, freq="C", weekmask=week)[rng.integers(99) :]
     return days[rng.random(len(days)) > 0.04][:n]
