@@ -121,13 +121,10 @@ def _solve(
     weights, n_outputs = torch.from_numpy(data.weights).float().to(inputs.device), targets.shape[1]
     matrix, intercept = inputs.new_zeros(n_outputs, inputs.shape[1]), inputs.new_zeros(n_outputs)
     held_out = torch.zeros_like(targets)
-    patterns, codes = np.unique(~targets.isnan().cpu().numpy(), axis=1, return_inverse=True)
-    for code, known in enumerate(patterns.T):
-        if not known.any():
-            continue
-        rows, columns = (
-            torch.from_numpy(np.flatnonzero(m)) for m in (known, codes.ravel() == code)
-        )
+    patterns = ~targets.isnan().T.cpu().numpy()
+    for known in {pattern.tobytes(): pattern for pattern in patterns if pattern.any()}.values():
+        masks = known, (patterns == known).all(1)
+        rows, columns = (torch.from_numpy(np.flatnonzero(mask)) for mask in masks)
         problem = (
             inputs if known.all() else inputs[rows],
             targets[rows][:, columns],

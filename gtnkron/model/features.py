@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..data import memory
 from ..data.panel import Panel
+from ..nn.layers import linear
 from ..nn.series import zero_steps
 from ..views import VIEWS, View
 from .scaling import Scaler, map_cases
@@ -53,8 +54,9 @@ class Features(nn.Module):
 
     def fit(self, raw: Tensor) -> Tensor:
         """Learn the means and deviations of the training cases, and return their features."""
-        self.center = raw.nanmean(0).nan_to_num()
-        self.spread = (raw - self.center).square_().nanmean(0).nan_to_num().sqrt() + 1e-3
+        mean = torch.nanmean if raw.sum().isnan() else torch.mean
+        self.center = mean(raw, 0).nan_to_num()
+        self.spread = mean((raw - self.center).square_(), 0).nan_to_num().sqrt() + 1e-3
         return self.transform(raw)
 
     def forward(self, batch: Screened) -> Tensor:
@@ -72,7 +74,7 @@ class Features(nn.Module):
         return values.flatten(1)
 
     def transform(self, raw: Tensor) -> Tensor:
-        return torch.where(raw.isnan(), 0, ((raw - self.center) / self.spread).clamp(-CLIP, CLIP))
+        return (raw - self.center).div_(self.spread).clamp_(-CLIP, CLIP).nan_to_num_()
 
     def _streams(self, batch: Screened) -> Tensor:
         x = zero_steps(batch.x, batch.lengths)
@@ -189,4 +191,4 @@ class Sketch(nn.Module):
 def mean_squares(rows: Tensor, others: Tensor) -> Tensor:
     """Return the mean square difference of each row from each of the others."""
     squares = rows.square().sum(1, keepdim=True) + others.square().sum(1)
-    return (squares - 2 * rows @ others.T).relu() / rows.shape[1]
+    return (squares - 2 * linear(rows, others)).relu() / rows.shape[1]

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.linalg import lapack
 from torch import Tensor
 
+from ..nn.layers import linear
+
 # The penalty is chosen on a sample of at most this many cases.
-SEARCH_CASES = 512
+SEARCH_CASES = 256
 # The intercept is a feature this large, so that the penalty hardly shrinks it.
 INTERCEPT = 100.0
+# A Gram matrix is computed in blocks of so many rows.
+BLOCK = 512
 
 
 class Ridge:
@@ -39,7 +44,7 @@ class Ridge:
         root = (features.new_ones(n_cases) if weights is None else weights / weights.mean()).sqrt()
         units = np.arange(n_cases) if units is None else units
         means = root.square() @ features / n_cases
-        rows = (features - means) * (root[:, None] / width**0.5)
+        rows = (features - means).mul_(root[:, None] / width**0.5)
         roots, weighted = _exact(root[:, None]), _exact(targets * root[:, None])
         system = _System(rows, roots, weighted, units)
         if penalty is None and n_cases > SEARCH_CASES:
@@ -62,12 +67,12 @@ class _System:
 
     def __init__(self, rows: Tensor, root: Tensor, targets: Tensor, units: np.ndarray) -> None:
         self.rows, self.constant, self.targets = rows, INTERCEPT * root, targets
-        self.blocks, self.is_dual = list(_blocks(units)), len(rows) <= 1.5 * rows.shape[1]
+        self.blocks, self.is_dual = list(_blocks(units)), len(rows) <= 1.25 * rows.shape[1]
         if self.is_dual:
-            self.gram = _exact(rows @ rows.T) + self.constant @ self.constant.T
+            self.gram = _lower_gram(rows).addmm_(self.constant, self.constant.T)
         else:
-            self.design = torch.cat([_exact(rows), self.constant], 1)
-            self.gram = self.design.T @ self.design
+            self.design = torch.cat([rows, self.constant.to(rows.dtype).to(rows.device)], 1)
+            self.gram = _lower_gram(self.design.T.contiguous())
 
     def search(self) -> float:
         """Return the best penalty from 1e-5 to 100: first by wide steps, then by narrow ones."""
@@ -82,36 +87,58 @@ class _System:
 
     def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
         """Return the held-out errors, and the solution of the equations."""
-        factor, failed = torch.linalg.cholesky_ex(self.gram + penalty * torch.eye(len(self.gram)))
-        if failed:  # The Gram matrix was summed in float32, and its rounding exceeds the penalty.
-            return self.solve(10 * penalty)
-        errors = torch.empty_like(self.targets)
+        root, errors = _inverse_root(self.gram, penalty), torch.empty_like(self.targets)
         if self.is_dual:  # I - H is the inverse times the penalty, which cancels.
-            inverse = torch.cholesky_inverse(factor)
-            solution = inverse @ self.targets
+            solution = root @ (root.T @ self.targets)
             for own in self.blocks:
-                errors[own] = _solve(inverse[own[..., None], own[:, None]], solution[own])
+                errors[own] = _solve(_outer(root[own]), solution[own])
             return errors, solution
-        solution = torch.cholesky_solve(self.design.T @ self.targets, factor)
-        residuals = self.targets - self.design @ solution
-        roots = torch.linalg.solve_triangular(factor, self.design.T, upper=False).T  # H = R Rᵀ.
+        roots = _exact(linear(self.design, self._placed(root.T)))  # H = R Rᵀ.
+        loadings = roots.T @ self.targets
+        residuals = self.targets - roots @ loadings
         for own in self.blocks:
             r, residual = roots[own], residuals[own]
-            if own.shape[1] <= len(factor):
-                errors[own] = _solve(torch.eye(own.shape[1]) - r @ r.mT, residual)
+            if own.shape[1] <= len(root):
+                errors[own] = _solve(torch.eye(own.shape[1]) - _outer(r), residual)
             else:  # Woodbury's identity keeps a large unit's system as small as the features.
-                errors[own] = residual + r @ _solve(
-                    torch.eye(len(factor)) - r.mT @ r, r.mT @ residual
-                )
-        return errors, solution
+                inner = torch.eye(len(root)) - _outer(r.mT)
+                errors[own] = residual + r @ _solve(inner, r.mT @ residual)
+        return errors, root @ loadings
 
     def coefficients(self, solution: Tensor) -> tuple[Tensor, Tensor]:
-        def placed(values: Tensor) -> Tensor:
-            return values.to(self.rows.dtype).to(self.rows.device)
-
         if self.is_dual:
-            return placed(solution.T) @ self.rows, placed(INTERCEPT * self.constant.T @ solution)[0]
-        return placed(solution[:-1].T), placed(INTERCEPT * solution[-1])
+            intercept = INTERCEPT * self.constant.T @ solution
+            return self._placed(solution.T) @ self.rows, self._placed(intercept)[0]
+        return self._placed(solution[:-1].T), self._placed(INTERCEPT * solution[-1])
+
+    def _placed(self, values: Tensor) -> Tensor:
+        return values.to(self.rows.dtype).to(self.rows.device)
+
+
+def _lower_gram(rows: Tensor) -> Tensor:
+    """Return rows @ rows.T. Most of what lies above its diagonal is left at zero."""
+    gram = torch.zeros(len(rows), len(rows), dtype=torch.float64)
+    for start in range(0, len(rows), BLOCK):
+        block = slice(start, start + BLOCK)
+        gram[start:, block] = linear(rows[start:], rows[block]).cpu()
+    return gram
+
+
+def _inverse_root(gram: Tensor, penalty: float) -> Tensor:
+    """Return a triangular R, such that R Rᵀ is the inverse of the penalised Gram matrix.
+
+    This takes half the time of the inverse itself. PyTorch has no inverse of a triangle.
+    """
+    matrix = gram.clone()
+    matrix.diagonal().add_(penalty)
+    factor, failed = lapack.dpotrf(matrix.numpy().T, overwrite_a=True)
+    if failed:  # The Gram matrix was summed in float32, and its rounding exceeds the penalty.
+        return _inverse_root(gram, 10 * penalty)
+    return torch.from_numpy(lapack.dtrtri(factor, overwrite_c=True)[0])
+
+
+def _outer(blocks: Tensor) -> Tensor:
+    return blocks.square().sum(2, keepdim=True) if blocks.shape[1] == 1 else blocks @ blocks.mT
 
 
 def _exact(values: Tensor) -> Tensor:

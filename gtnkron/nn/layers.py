@@ -18,20 +18,23 @@ Count = TypeVar("Count", int, Tensor)
 
 
 class Linear(nn.Linear):
-    """A linear layer that runs large CPU products as 1×1 convolutions.
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `F.linear`, but large CPU products run as 1×1 convolutions.
 
     PyTorch sends those to oneDNN, which is up to twice as fast as its BLAS on AMD processors.
     """
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or torch.compiler.is_compiling():
-            return super().forward(x)
-        if x.numel() < max(MANY_TOKENS * self.in_features, MANY_VALUES):
-            return super().forward(x)
-        image = x.contiguous().view(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
-        # Dilation means nothing to a 1×1 kernel, but without it one thread takes the BLAS path.
-        out = F.conv2d(image, self.weight[:, :, None, None], self.bias, dilation=2)
-        return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return F.linear(x, weight, bias)
+    if x.numel() < max(MANY_TOKENS * x.shape[-1], MANY_VALUES):
+        return F.linear(x, weight, bias)
+    image = x.contiguous().view(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    # Dilation means nothing to a 1×1 kernel, but without it one thread takes the BLAS path.
+    out = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)
+    return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 class Conv(nn.Module):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -90,6 +91,7 @@ class Shape(EncoderView):
     `octaves` are the powers of two by which the series is stretched before it is read.
     """
 
+    max_streams = 8
     log_gains: Tensor
     """(octaves, streams, filters)."""
 
@@ -101,9 +103,9 @@ class Shape(EncoderView):
 
     @classmethod
     def for_data(cls, n_cases: int, n_streams: int, length: int) -> Self:
-        # From 80 steps to under 640. Stretching by more than two adds nothing but cost.
-        lowest = min(math.ceil(math.log2(80 / length)), 3)
-        return cls(n_streams, range(lowest, max(lowest, min(lowest + 2, 1)) + 1))
+        # Long series are read at 160 to 320 steps. Short ones are doubled, until they have 80.
+        octave = math.ceil(math.log2(160 / length))
+        return cls(n_streams, [octave if octave <= 1 else min(octave - 1, 3)])
 
     def fit(self, sample: Sequence[Padded]) -> None:
         self.encoder.load_shipped()
@@ -145,7 +147,8 @@ def _ramps(batches: list[Padded], level: int) -> Tensor:
         steps = responses.transpose(1, 2)
         parts.append(steps.flatten(0, 1) if real is None else steps[real[:: responses.shape[1]]])
     values = torch.cat(parts)
-    values = values[torch.randperm(len(values))[:1024]].permute(1, 2, 0).sort(2).values
+    values = values[torch.randperm(len(values))[:1024]].permute(1, 2, 0)
+    values = torch.from_numpy(np.sort(values.contiguous().cpu())).to(values.device)
     n_streams, n_filters, n_values = values.shape
     shift = (0.618 * torch.arange(n_filters) + 0.37 * level) % 1
     middles = 0.01 + 0.98 * (torch.arange(THRESHOLDS) + shift[:, None]) / THRESHOLDS
