@@ -44,6 +44,7 @@ class Texture(EncoderView):
     `dilations` are the distances between the taps of the filters.
     """
 
+    max_streams = 16
     ramps: Tensor
     """(dilations, thresholds, 2, streams, 1, filters): where each ramp starts and ends."""
 
@@ -91,7 +92,7 @@ class Shape(EncoderView):
     `octaves` are the powers of two by which the series is stretched before it is read.
     """
 
-    max_streams = 8
+    max_streams = 4
     log_gains: Tensor
     """(octaves, streams, filters)."""
 
