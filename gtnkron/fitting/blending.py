@@ -37,14 +37,19 @@ def prior_blend(
     """The ridges count for less if they read few of the cases, or have a loss near chance's 1."""
     if ridge_loss is None or not has_networks:
         return Blend(sharpness * has_networks, float(ridge_loss is not None))
-    skill = min(max(1 - ridge_loss, 0) / 0.1, 1) * share_read**0.25
+    skill = min(max(1 - ridge_loss, 0) / 0.1, 1) * share_read**0.5
     return Blend(
         sharpness * (1 - skill * (1 - NETWORKS)), min(sharpness, AGREEMENT) * skill * RIDGES
     )
 
 
 def fit_blend(
-    evidence: Evidence, prior: Blend, networks: Tensor | None, ridges: Tensor | None, proven: bool
+    evidence: Evidence,
+    prior: Blend,
+    networks: Tensor | None,
+    ridges: Tensor | None,
+    units: np.ndarray,
+    proven: bool,
 ) -> Blend:
     """Stack the outputs. Networks that are not yet `proven` lose weight if chance beats them."""
     total, skill = prior.networks + prior.ridges, min(prior.ridges / RIDGES, 1)
@@ -53,6 +58,8 @@ def fit_blend(
         luck = (1.5 if ridges is not None else 0) - 2.5 * skill
         trust = max(evidence.credibility(evidence.best_gain(networks)[0] * networks, luck), 0.05)
         prior = Blend(trust * prior.networks, 1 - trust * (1 - prior.ridges))
+    if networks is not None and ridges is not None:
+        evidence = evidence.clustered(units, evidence.losses(ridges) - evidence.losses(networks))
     parts = {"networks": networks, "ridges": ridges}
     outputs = {name: values for name, values in parts.items() if values is not None}
     start = np.array([getattr(prior, name) for name in outputs]).clip(min=0.01)

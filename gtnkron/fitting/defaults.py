@@ -100,14 +100,17 @@ def validation_fraction(params: Params) -> float:
     return 0.1 if needs_validation(params) else 0.2
 
 
-def network_effort(ridge_loss: float, share_read: float, embedding: str) -> float:
-    """The lower the ridges' loss, where 1 is chance's, the fewer steps a network takes.
+def update_share(ridge_loss: float, share_read: float, embedding: str, n_channels: int) -> float:
+    """Return the share of its usual gradient steps that a network takes beside the ridges.
 
-    That counts only for the share of the cases which the ridges read. A step on spectra costs
-    several times as much, so there the ridges must do worse to earn it.
+    The lower their held-out loss, where 1 is chance's, the less a network can add. That counts
+    only for the share of the cases which they read. A step on spectra costs several times as much,
+    so there they must do worse to earn it.
     """
-    wanted = min(0.3 + min(ridge_loss, 1) ** (5 if embedding == "spectral" else 1), 1)
-    return 1 - share_read * (1 - wanted)
+    is_spectral = embedding == "spectral"
+    share = 1 - share_read * max(0.75 - ridge_loss ** (5 if is_spectral else 1), 0)
+    # Most views read one channel at a time, so a network adds more where there are several.
+    return share if is_spectral else share * (0.5 if n_channels == 1 else 1.25)
 
 
 def training_config(
@@ -117,12 +120,12 @@ def training_config(
     backbone: Backbone,
     embedding: str,
     n_distinct: float,
-    effort: float,
+    share: float,
     pretrained: bool | str,
 ) -> TrainingConfig:
     """Choose the augmentation, the batch size, the epochs, the schedule and the checkpoint.
 
-    `effort` is the share of its usual gradient steps that a network takes.
+    `share` is the share of its usual gradient steps that a network takes.
     """
     n_cases, length = len(panel), math.ceil(panel.lengths.mean())
     augment, batch_size, epochs = params["augment"], params["batch_size"], params["max_epochs"]
@@ -132,9 +135,8 @@ def training_config(
         wanted = task.batch_size(n_distinct, backbone.n_tokens(length))
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
-        updates = effort * task.n_updates * max(1, n_distinct / 300) ** 0.3
-        fewest = math.ceil(task.min_epochs * n_distinct / n_cases)
-        epochs = max(fewest, round(updates / ceil_div(n_cases, batch_size)))
+        updates = share * task.n_updates * max(1, n_distinct / 300) ** 0.3
+        epochs = max(1, round(updates / ceil_div(n_cases, batch_size)))
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":
         checkpoint = "valid_loss" if params["early_stopping"] else "last"

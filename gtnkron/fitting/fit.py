@@ -172,7 +172,11 @@ def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator
 
 def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> TrainingConfig:
     data, task, backbone = split.data, job.task, skeleton(job.backbone, job.task).backbone
-    loss = viewed.fitted.loss if viewed.fitted else 1
+    share = split.progress.update_share
+    if viewed.fitted:
+        read = len(viewed.sample) / len(data)
+        sizes = (job.backbone.embedding, data.panel.n_channels)
+        share *= defaults.update_share(viewed.fitted.loss, read, *sizes)
     n_distinct = task.n_distinct(len(data), split.splitter.repetition)
     config = defaults.training_config(
         job.params,
@@ -181,8 +185,7 @@ def _configure(job: Job, blank: Model, split: Split, viewed: Viewed) -> Training
         backbone,
         job.backbone.embedding,
         n_distinct,
-        defaults.network_effort(loss, len(viewed.sample) / len(data), job.backbone.embedding)
-        * split.progress.update_share,
+        share,
         "texture" in viewed.features or ("auto" if viewed.features else False),
     )
     if job.previous and job.previous.model.members:

@@ -40,6 +40,18 @@ class Evidence:
         share = self.task.has_logits * SMOOTHING / (self.n_cases + 2)
         return replace(self, ideal=self.ideal.lerp(self.task.link(self.base[None])[0], share))
 
+    def clustered(self, units: np.ndarray, differences: Tensor) -> Self:
+        """Count the cases as fewer, as far as those of one unit agree in these `differences`.
+
+        This is the design effect of a clustered sample (Kish, 1965).
+        """
+        values = (differences.double() * self.votes).reshape(len(units), -1).sum(1).numpy()
+        sizes = np.bincount(codes := np.unique(units, return_inverse=True)[1])
+        values = values - values.mean()
+        effect = np.square(np.bincount(codes, values)).sum() / max(values @ values, 1e-30)
+        effect /= max(1 - sizes @ sizes / len(units) ** 2, 1e-9)
+        return replace(self, n_cases=min(self.n_cases, len(units) / max(effect, 1)))
+
     def losses(self, outputs: Tensor) -> Tensor:
         return self.task.loss(self.base + outputs, self.ideal)
 

@@ -55,7 +55,7 @@ def weigh(
     else:
         return prior, sampled and sampled[splitter.scorable]
 
-    blend = fit_blend(evidence, prior, trained.outputs, ridges, proven=not afresh)
+    blend = fit_blend(evidence, prior, trained.outputs, ridges, units, proven=not afresh)
     whole = blended(blend, trained.outputs, ridges)
     if (
         sampled
@@ -80,7 +80,8 @@ def reweigh_on_unseen(
     cases = split.data[viewed.sample[is_unseen]]
     evidence = Evidence.from_data(cases, job.task, blank.prior, split.splitter.repetition)
     networks = mean_outputs(blank, start.networks, cases)
-    best = fit_blend(evidence, blend, networks, viewed.fitted.outputs[is_unseen], proven=True)
+    ridges, units = viewed.fitted.outputs[is_unseen], split.splitter.units[viewed.sample[is_unseen]]
+    best = fit_blend(evidence, blend, networks, ridges, units, proven=True)
     pace = job.pace * (progress.share * is_unseen.mean()) ** 0.5
     pairs = zip(astuple(blend), astuple(best), strict=True)
     return Blend(*(float(old + pace * (new - old)) for old, new in pairs))

@@ -29,8 +29,6 @@ class Task(ABC):
     """Whether the outputs are logits, whose size is confidence, or are the values themselves."""
     n_updates: ClassVar[int] = 400
     """The gradient steps of a default fit on a small set."""
-    min_epochs: ClassVar[int] = 3
-    """The epochs of a default fit on a very large set."""
     augmentations: ClassVar[tuple[str, ...]] = ()
     """The names of changes to training batches that this task always gets."""
     output_name: ClassVar[str] = "probabilities"

@@ -39,7 +39,6 @@ class Segmentation(Classification):
     kind = "segmentation"
     head = StepHead
     per_case = False
-    min_epochs = 1  # The windows overlap, so one epoch already reads each step twice.
 
     stride: int
     hop: int
