@@ -21,10 +21,10 @@ def open_source(pretrained: Any) -> Record | None:
         record = getattr(pretrained.estimator, "_record", None)
     else:
         record = _read(pretrained)
-    if not isinstance(record, Record) or not record.model.members:
+    if not isinstance(record, Record):
         raise ValueError(
-            "pretrained must be a gtnkron classifier, regressor or segmenter that has been fitted "
-            f"with max_epochs above 0, so that it has a network; got {pretrained!r}."
+            "pretrained must be a gtnkron classifier, regressor or segmenter that has been fitted; "
+            f"got {pretrained!r}."
         )
     return record
 

@@ -31,7 +31,7 @@ from .ridges import fit_ridges, update_ridges
 from .splitter import Splitter
 from .stacker import Evidence
 from .static import choose_columns
-from .transfer import inherited_design, transferred_view
+from .transfer import inherited_design, transferred_views
 from .warm import Progress
 from .weighing import reweigh_on_unseen, weigh
 
@@ -150,8 +150,8 @@ def _fit_ridges(job: Job, blank: Model, split: Split, seeds: np.random.Generator
         if features and (static := blank.scaler.static) and static.width:
             features["static"] = Features(Static(panel.n_channels, static.width), panel.n_channels)
         if job.source:
-            memory.check_size(job.source.model.networks[0].backbone, panel, job.device, None)
-            features["pretrained"] = transferred_view(job.source, blank.scaler)
+            job.source.model.batch_steps(panel)
+            features.update(transferred_views(job.source, blank.scaler))
     if not features:
         if job.params["max_epochs"] == 0:
             raise ValueError(

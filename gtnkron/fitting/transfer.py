@@ -1,4 +1,4 @@
-"""Start from another fitted model: its network's features are a view, and its weights a start."""
+"""Start from another fitted model: its features and scores are views, and its weights a start."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -10,22 +10,30 @@ import torch
 from ..model.architectures import backbone_settings
 from ..model.features import Features
 from ..model.scaling import Scaler
-from ..model.transferred import Transferred
+from ..model.transferred import Transferred, TransferredNetwork, TransferredRidges
 from ..nn.backbone import BackboneConfig
 from .record import Record
 
 
-def transferred_view(source: Record, scaler: Scaler) -> Features:
-    """Return a copy of the source's first backbone, for series that `scaler` has scaled."""
-    old, n_channels = source.model.scaler, source.schema.n_channels
-    with torch.device("meta"):  # Its own weights would only use up random numbers.
-        view = Transferred(n_channels, backbone_settings(source.backbone), old.per_case)
-    view.backbone = deepcopy(source.model.networks[0].backbone).cpu()
-    gain = scaler.spread.cpu() / old.spread.cpu()
-    offset = (scaler.center.cpu() - old.center.cpu()) / old.spread.cpu()
-    # A channel that either model silences has an infinite spread.
-    view.gain, view.offset = gain.nan_to_num(0, 0).float(), offset.float()
-    return Features(view, n_channels)
+def transferred_views(source: Record, scaler: Scaler) -> dict[str, Features]:
+    """Return copies of the source's first backbone and its ridges, for what `scaler` has scaled."""
+    model, views = source.model, dict[str, Transferred]()
+    inputs = source.schema.n_channels, model.scaler.per_case
+    with torch.device("meta"):  # Their own weights would only use up random numbers.
+        if model.members:
+            network = TransferredNetwork(*inputs, backbone_settings(source.backbone))
+            network.backbone, views["pretrained"] = deepcopy(model.networks[0].backbone), network
+        if model.ridges:
+            features = model.features.only(model.ridges.views)
+            settings = features.settings, model.ridges.settings, model.task.n_outputs
+            views["pretrained_ridges"] = ridges = TransferredRidges(*inputs, *settings)
+            ridges.features, ridges.ridges = deepcopy(features), deepcopy(model.ridges)
+    center, spread = model.scaler.center.cpu(), model.scaler.spread.cpu()
+    for view in views.values():
+        # A channel that either model silences has an infinite spread.
+        view.gain = (scaler.spread.cpu() / spread).nan_to_num(0, 0).float()
+        view.offset = ((scaler.center.cpu() - center) / spread).float()
+    return {name: Features(view.cpu(), view.n_streams) for name, view in views.items()}
 
 
 def inherited_design(
@@ -37,7 +45,8 @@ def inherited_design(
     would be too many or too few.
     """
     old = source.backbone
-    if type(old) is not type(own) or not 1 / 3 <= own.length / old.length <= 3:
+    is_alike = type(old) is type(own) and 1 / 3 <= own.length / old.length <= 3
+    if not (is_alike and source.model.members):
         return None
     is_tied = source.model.networks[0].backbone.max_length is not None
     design = replace(old, dropout=own.dropout, length=old.length if is_tied else own.length)

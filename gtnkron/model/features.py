@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from ..nn.series import zero_steps
 from ..views import VIEWS, View
 from .scaling import Scaler, map_cases
 from .screen import Screened
-from .transferred import Transferred
 
 # A standardised feature is clipped here, so that no single one can decide.
 CLIP = 6
@@ -63,8 +62,8 @@ class Features(nn.Module):
         return self.transform(self.raw(batch))
 
     def raw(self, batch: Screened) -> Tensor:
-        if isinstance(self.view, Static):
-            return cast(Tensor, batch.static)
+        if isinstance(self.view, Static):  # A pretrained model's own columns are unknown.
+            return self.center.expand(len(batch.x), -1) if batch.static is None else batch.static
         values = self.view(self._streams(batch), batch.lengths)
         if batch.lost is not None and self.blend is None:
             lost = batch.lost & self.imputed
@@ -103,8 +102,9 @@ class FeatureSet(nn.ModuleDict):
         return features
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any], n_channels: int) -> Self:
-        kinds = VIEWS | {"static": Static, "pretrained": Transferred}
+    def from_settings(
+        cls, settings: Mapping[str, Any], n_channels: int, kinds: Mapping[str, type[View]] = VIEWS
+    ) -> Self:
         return cls({name: Features(kinds[name](**s), n_channels) for name, s in settings.items()})
 
     @property

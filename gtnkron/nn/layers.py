@@ -46,12 +46,14 @@ class Conv(nn.Module):
         self.weight = nn.Parameter(torch.empty(d_out, size, d_in).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound))
         self.stride, self.dilation, self.padding = stride, dilation, dilation * (size // 2)
+        # Windows that hardly overlap are cheap to copy, and a product needs no set-up for each shape.
+        self.is_sparse = stride >= 16 and size <= 2 * stride + 1
 
     def forward(self, x: Tensor) -> Tensor:
         # One short series, such as a stream's window, does not repay the convolution's set-up.
         inferring = not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
         is_small = inferring and len(x) == 1 and x.shape[1] <= MANY_TOKENS * self.stride // 4
-        function = convolve_as_product if is_small else convolve
+        function = convolve_as_product if is_small or self.is_sparse else convolve
         return function(x, self.weight, self.bias, self.stride, self.dilation, self.padding)
 
 

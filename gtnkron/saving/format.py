@@ -24,6 +24,7 @@ from ..model.novelty import Novelty
 from ..model.ridges import Ridges
 from ..model.scaling import Scaler
 from ..model.static import StaticEncoder
+from ..model.transferred import ALL_VIEWS
 from ..nn.backbone import BackboneConfig
 from ..tasks import TASKS
 from ..training.config import TrainingConfig
@@ -88,12 +89,10 @@ def restore(saved: Plain) -> Record:
     _require(schema.n_channels == backbone.n_channels, "its channels disagree")
     if n_members:
         _check_size(backbone, n_members, arrays)
-    if view := settings["views"].get("pretrained"):
-        check_params(view["backbone"])
-        _check_size(backbone_config(view["backbone"]), 1, arrays)
+    _check_sources(settings["views"], arrays)
 
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
-        features = FeatureSet.from_settings(settings["views"], schema.n_channels)
+        features = FeatureSet.from_settings(settings["views"], schema.n_channels, ALL_VIEWS)
         ridges, conformal = settings["ridges"], CONFORMAL.get(task.kind)
         static = StaticEncoder(settings["static"]) if schema.static else None
         scaler = Scaler(schema.n_channels, training.scale == "case", static)
@@ -129,6 +128,14 @@ def _check_size(backbone: BackboneConfig, n_copies: int, arrays: Mapping[str, np
     n_values = sum(array.size for array in arrays.values())
     _require(n_copies * (backbone.n_layers + 1) <= len(arrays), "it lacks weights")
     _require(backbone.stride <= backbone.patch_size <= 2**16 + n_values, "it lacks weights")
+
+
+def _check_sources(views: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    if network := views.get("pretrained"):
+        check_params(network["backbone"])
+        _check_size(backbone_config(network["backbone"]), 1, arrays)
+    if ridges := views.get("pretrained_ridges"):
+        _check_sources(ridges["views"], arrays)
 
 
 def load_weights(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
