@@ -19,6 +19,8 @@ from .screen import Screened
 
 # A standardised feature is clipped here, so that no single one can decide.
 CLIP = 6
+# No view that blends its channels reads more streams than this.
+N_AXES = 64
 
 
 class Features(nn.Module):
@@ -40,13 +42,10 @@ class Features(nn.Module):
         self.register_buffer("center", torch.zeros(view.width))
         self.register_buffer("spread", torch.ones(view.width))
 
-    def fit_view(self, sample: Sequence[Screened], lost: Tensor) -> None:
-        """`lost` marks the channels that each training case lacks."""
+    def fit_view(self, sample: Sequence[Screened], axes: Tensor, lost: Tensor) -> None:
+        """`axes` are the channels' principal axes. `lost` marks those that each case lacks."""
         if self.blend is not None:
-            steps = torch.cat([zero_steps(*batch[:2]).mT.flatten(0, 1) for batch in sample])
-            steps = steps[:: 1 + len(steps) // 2**14].cpu()
-            axes = torch.svd_lowrank(steps, min(len(steps), len(self.blend)))[2].T
-            self.blend[: len(axes)] = axes
+            self.blend[: len(axes)] = axes[: len(self.blend)]
         else:
             self.imputed[:] = lost.sum(0) < 2
         self.view.fit([(self._streams(batch), batch.lengths) for batch in sample])
@@ -140,8 +139,9 @@ class FeatureSet(nn.ModuleDict):
         lost = torch.zeros(1, panel.n_channels, 1, dtype=torch.bool)
         if panel.has_gaps:
             lost = torch.cat([scaler.screen.load(panel, i).lost for i in panel.chunks()])  # type: ignore[misc]
+        axes = _principal_axes(sample)
         for part in self.to(scaler.device).eval().parts.values():
-            part.fit_view(sample, lost)
+            part.fit_view(sample, axes, lost)
         raw = self._raw(panel, scaler)
         return {name: part.fit(raw[name]) for name, part in self.parts.items()}
 
@@ -159,6 +159,15 @@ class FeatureSet(nn.ModuleDict):
         max_steps = memory.prediction_steps(self.views, panel, scaler.device)
         rows = map_cases(raw, panel, scaler, max_steps, screened).rows
         return dict(zip(self, rows.split([view.width for view in self.views], 1), strict=True))
+
+
+def _principal_axes(sample: Sequence[Screened]) -> Tensor:
+    """Return (axes, channels), strongest first. Up to `N_AXES` channels, they are exact."""
+    steps = torch.cat([zero_steps(*batch[:2]).mT.flatten(0, 1) for batch in sample])
+    steps = steps[:: 1 + len(steps) // 2**14].cpu()
+    if steps.shape[1] <= N_AXES:
+        return torch.linalg.eigh((steps.T @ steps).double())[1].T.flip(0).float()
+    return torch.svd_lowrank(steps, min(len(steps), N_AXES))[2].T
 
 
 class Sketch(nn.Module):

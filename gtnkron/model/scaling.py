@@ -91,12 +91,14 @@ class Scaler(nn.Module):
         self, panel: Panel, indices: np.ndarray, screened: bool = True, align: bool = True
     ) -> Screened:
         if screened:
-            return self._scale(self.screen.load(panel, indices, align))
-        x, lengths = torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
-        if not panel.has_gaps:
-            return self._scale(Screened(x, lengths if lengths.min() < x.shape[2] else None))
-        held = held_values(x, lengths)
-        return self._scale(Screened(x, lengths, held.any(1), ~held.any(2, keepdim=True)))
+            batch = self.screen.load(panel, indices, align)
+        else:
+            batch = Screened(*map(torch.from_numpy, (panel.read(indices), panel.lengths[indices])))
+            if panel.has_gaps:
+                held = held_values(*batch[:2])  # type: ignore[arg-type]
+                batch = batch._replace(seen=held.any(1), lost=~held.any(2, keepdim=True))
+        is_padded = batch.lengths is not None and batch.lengths.min() < batch.x.shape[2]
+        return self._scale(batch if is_padded else batch._replace(lengths=None))
 
     def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
         """Screen and scale raw series, by operations that do not depend on their values."""

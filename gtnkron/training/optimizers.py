@@ -56,7 +56,7 @@ class Muon(torch.optim.AdamW):
                 state.update(momentum=torch.zeros_like(param), step=torch.zeros(()))
             direction = grad.lerp(state["momentum"].lerp_(grad, blend), self.MOMENTUM)
             matrix, weight = _wide(direction), _wide(param.mul_(kept))
-            by_side[len(matrix)].append((weight, matrix))
+            by_side[matrix.shape[0]].append((weight, matrix))
         for pairs in by_side.values():
             roots = lr * _inverse_roots(torch.stack([matrix @ matrix.T for _, matrix in pairs]))
             for (weight, matrix), root in zip(pairs, roots, strict=True):
@@ -72,13 +72,13 @@ def _suits(param: Tensor) -> bool:
     """Thin matrices gain nothing from Muon, and very wide ones cost too much."""
     if param.ndim < 2:
         return False
-    shorter, longer = sorted([len(param), param.numel() // len(param)])
+    shorter, longer = sorted([param.shape[0], param.numel() // param.shape[0]])
     return shorter >= 16 and longer <= 2048
 
 
 def _wide(tensor: Tensor) -> Tensor:
-    matrix = tensor.view(len(tensor), -1)
-    return matrix if len(matrix) <= matrix.shape[1] else matrix.T
+    matrix = tensor.view(tensor.shape[0], -1)
+    return matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
 
 
 def _inverse_roots(gram: Tensor) -> Tensor:

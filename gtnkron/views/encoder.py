@@ -1,7 +1,7 @@
 """The two views that the pretrained encoder gives."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..nn.layers import ceil_div, real_tokens
-from ..nn.pretrained import PretrainedEncoder, max_over_time, mean_over_time, pad_to_multiple
+from ..nn.pretrained import PretrainedEncoder, mean_over_time, pad_to_multiple
 from ..nn.series import Padded, hold_ends, soft_log, standardize
 from .base import View
 
@@ -74,15 +74,17 @@ class Texture(EncoderView):
         return self.n_streams * length * (4 + 256 // _pooling(self.dilations[0])) + self.width
 
     def _pool(self, responses: Tensor, real: Tensor | None, ramps: Tensor) -> Tensor:
-        def pool(function: Callable[..., Tensor], values: Tensor) -> Tensor:
-            return function(values.flatten(0, 1), real).unflatten(0, (-1, self.n_streams, 1))
+        def mean(values: Tensor) -> Tensor:
+            return mean_over_time(values.flatten(0, 1), real).unflatten(0, (-1, self.n_streams, 1))
 
         shares = [
-            (pool(mean_over_time, responses.clamp(start, end)) - start) / (end - start)
-            for start, end in ramps
+            (mean(responses.clamp(start, end)) - start) / (end - start) for start, end in ramps
         ]
         unit = ramps[-1, 1] - ramps[0, 0]
-        extremes = [soft_log(2 * pool(max_over_time, r) / unit) for r in (responses, -responses)]
+        if real is not None:
+            responses = responses.where(real.view(*responses.shape[:3], 1), responses[:, :, :1])
+        peaks = responses.amax(2, keepdim=True), -responses.amin(2, keepdim=True)
+        extremes = [soft_log(2 * peak / unit) for peak in peaks]
         return torch.cat([*shares, *extremes], 3)[:, :, 0]
 
 
