@@ -69,3 +69,16 @@ class Viewed(NamedTuple):
     features: FeatureSet
     table: Table
     fitted: FittedRidges | None
+
+
+class HoldoutPlan(NamedTuple):
+    """The cases on which the networks are scored."""
+
+    held: np.ndarray
+    """Marks the training cases that they leave out."""
+    is_scored: np.ndarray
+    """Marks those of the ridges' sample that are held out and stand for new cases."""
+    scored: Labelled | None
+    """These cases, or else the validation cases."""
+    for_good: bool
+    """Whether the held cases never train. Otherwise they join the last epochs."""

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ..data import memory
 from ..data.labelled import Labelled
-from ..data.schema import Schema
 from ..model.architectures import architecture_name
 from ..model.conditioned import arguments
 from ..model.model import Model
@@ -28,20 +27,25 @@ from ..training.devices import seeded
 from ..training.feeding import serve
 from ..training.harmless import harmless_strengths
 from ..training.run import Epochs, Observers, train
+from .job import HoldoutPlan, Job, Split
 from .record import conditioned, new_network
+from .stacker import Evidence
+from .transfer import inherited_design
 
 # The share of its epochs for which a network leaves the held-out cases out.
 HOLDING = 0.75
+# A warm start first tries the networks on at most so many of its cases.
+N_TRIED = 500
 
 
 class Start(NamedTuple):
     """Where training starts: at the networks of a warm start, at a backbone, or else at random."""
 
+    design: BackboneConfig
     networks: Sequence[Network] = ()
     backbone: Backbone | None = None
-    pace: float = 1.0
+    interpolation: float = 1.0
     """The share of the way from the `networks` to their trained weights that is kept."""
-    holding: float = HOLDING
 
 
 class Trained(NamedTuple):
@@ -49,6 +53,21 @@ class Trained(NamedTuple):
     histories: Sequence[Epochs] = ()
     outputs: Tensor | None = None
     """The networks' mean outputs for the scored cases, less the prior's, on the CPU."""
+
+
+def find_start(job: Job, blank: Model, split: Split) -> Start:
+    """Find the networks' first weights. With those of a pretrained model comes its architecture."""
+    if job.previous:
+        networks = [deepcopy(network).to(job.device) for network in job.previous.model.networks]
+        loss = 1.0
+        if networks and split.progress.interpolation(0) < 1:
+            some = split.data[split.splitter.sample(N_TRIED, np.random.default_rng(0))]
+            evidence = Evidence.from_data(some, job.task, blank.prior)
+            loss = evidence.relative_loss(mean_outputs(blank, networks, some))
+        return Start(job.backbone, networks, interpolation=split.progress.interpolation(loss))
+    if job.source and (design := inherited_design(job.source, job.backbone, job.params)):
+        return Start(design, backbone=job.source.model.networks[0].backbone)
+    return Start(job.backbone)
 
 
 def augment_strengths(
@@ -65,48 +84,45 @@ def augment_strengths(
 
 
 def train_networks(
+    job: Job,
     blank: Model,
+    split: Split,
     start: Start,
-    backbone: BackboneConfig,
     config: TrainingConfig,
-    schema: Schema,
-    data: Labelled,
-    valid: Labelled | None,
-    held: np.ndarray,
-    scored: Labelled | None,
-    observers: Observers,
+    plan: HoldoutPlan,
     seeds: np.random.Generator,
 ) -> Trained:
-    """Train copies of the networks in `start`, or else new ones.
-
-    `blank` gives the task, the scaler and the prior. The `scored` cases are `valid`, or are among
-    the training cases that are `held` out at first.
-    """
+    """Train copies of the networks in `start`, or else new ones."""
+    if not config.max_epochs:
+        mean = None
+        if start.networks and plan.scored:
+            mean = mean_outputs(blank, start.networks, plan.scored)
+        return Trained(start.networks, [[] for _ in start.networks], mean)
     networks, histories, outputs = [], [], []
+    observers = Observers(job.params["callbacks"] or (), job.params["verbose"])
+    n_holding = config.max_epochs if plan.for_good else int(HOLDING * config.max_epochs) or HOLDING
 
     def score(network: Network) -> None:
-        assert scored is not None
+        assert plan.scored is not None
         was_training = network.training
-        outputs.append(network_outputs(blank, network, scored))
+        outputs.append(network_outputs(blank, network, plan.scored))
         network.train(was_training)
 
     for member in range(config.n_estimators):
+        title = f"{architecture_name(start.design)} {member + 1}/{config.n_estimators}"
+        old = start.networks[member] if start.networks else None
         with seeded(seeds, blank.device):
-            network = (
-                deepcopy(start.networks[member])
-                if start.networks
-                else _new(blank, start.backbone, backbone, config, data)
-            )
-            n_holding = int(start.holding * config.max_epochs) or start.holding
-            holdout = Holdout(held, n_holding, partial(score, network)) if held.any() else None
-            title = f"{architecture_name(backbone)} {member + 1}/{config.n_estimators}"
-            epochs = train(network, blank, config, schema, data, valid, observers, title, holdout)
-        if start.networks and start.pace < 1:
-            _pull_back(network, start.networks[member], start.pace)
-        if valid is not None:
+            network = deepcopy(old) if old else _new(blank, start, config, split.data)
+            holdout = None
+            if plan.held.any():
+                holdout = Holdout(plan.held, n_holding, partial(score, network))
+            cases = job.schema, split.data, split.valid
+            histories.append(train(network, blank, config, *cases, observers, title, holdout))
+        if old and start.interpolation < 1:
+            _pull_back(network, old, start.interpolation)
+        if split.valid is not None:
             score(network)
         networks.append(network)
-        histories.append(epochs)
     return Trained(networks, histories, torch.stack(outputs).mean(0) if outputs else None)
 
 
@@ -130,25 +146,20 @@ def network_outputs(blank: Model, network: Network, data: Labelled) -> Tensor:
 
 
 @torch.no_grad()
-def _pull_back(network: Network, old: Network, pace: float) -> None:
+def _pull_back(network: Network, old: Network, interpolation: float) -> None:
     """Between its old and its new weights, a network keeps both skills (Wortsman et al., 2022)."""
     for new, before in zip(network.state_dict().values(), old.state_dict().values(), strict=True):
         if new.is_floating_point():
-            new.lerp_(before, 1 - pace)
+            new.lerp_(before, 1 - interpolation)
 
 
-def _new(
-    blank: Model,
-    start: Backbone | None,
-    backbone: BackboneConfig,
-    config: TrainingConfig,
-    data: Labelled,
-) -> Network:
-    network = conditioned(new_network(backbone, blank.task), blank.scaler, config).to(blank.device)
-    if start is None:
+def _new(blank: Model, start: Start, config: TrainingConfig, data: Labelled) -> Network:
+    network = new_network(start.design, blank.task)
+    network = conditioned(network, blank.scaler, config).to(blank.device)
+    if start.backbone is None:
         batches = serve(data, config.batch_size, blank.scaler, network.backbone, True, once=True)
         network.adapt(batch[:2] for batch in batches.sample())
     else:
-        network.backbone.load_state_dict(start.state_dict())
+        network.backbone.load_state_dict(start.backbone.state_dict())
     network.head.start_at(blank.task.unlink(blank.prior).flatten())
     return network

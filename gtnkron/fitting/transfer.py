@@ -25,8 +25,9 @@ def transferred_views(source: Record, scaler: Scaler) -> dict[str, Features]:
             network.backbone, views["pretrained"] = deepcopy(model.networks[0].backbone), network
         if model.ridges:
             features = model.features.only(model.ridges.views)
-            settings = features.settings, model.ridges.settings, model.task.n_outputs
-            views["pretrained_ridges"] = ridges = TransferredRidges(*inputs, *settings)
+            ridges = views["pretrained_ridges"] = TransferredRidges(
+                *inputs, features.settings, model.ridges.settings, model.task.n_outputs
+            )
             ridges.features, ridges.ridges = deepcopy(features), deepcopy(model.ridges)
     center, spread = model.scaler.center.cpu(), model.scaler.spread.cpu()
     for view in views.values():

@@ -107,11 +107,14 @@ class Model(nn.Module):
 
     def batch_steps(self, panel: Panel) -> int:
         """Return the most padded steps in a batch, or raise if a case is out of reach."""
+        self.check_size(panel, self.device)
         backbones = [network.backbone for network in self.networks[:1]]
-        for backbone in backbones:
-            memory.check_size(backbone, panel, self.device, None)
-        memory.check_views(self.features.views, panel, self.device)
         return memory.prediction_steps([*backbones, *self.features.views], panel, self.device)
+
+    def check_size(self, panel: Panel, device: torch.device) -> None:
+        for network in self.networks[:1]:
+            memory.check_size(network.backbone, panel, device, None)
+        memory.check_views(self.features.views, panel, device)
 
     def place(self, device: torch.device) -> Self:
         self.scaler.place(device)

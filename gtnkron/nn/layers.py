@@ -46,7 +46,7 @@ class Conv(nn.Module):
         self.weight = nn.Parameter(torch.empty(d_out, size, d_in).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(d_out).uniform_(-bound, bound))
         self.stride, self.dilation, self.padding = stride, dilation, dilation * (size // 2)
-        # Windows that hardly overlap are cheap to copy, and a product needs no set-up for each shape.
+        # Windows that hardly overlap are cheap to copy, and a product has no set-up per shape.
         self.is_sparse = stride >= 16 and size <= 2 * stride + 1
 
     def forward(self, x: Tensor) -> Tensor:

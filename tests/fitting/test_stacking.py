@@ -4,12 +4,14 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
 from skorch.callbacks import Callback
 
 from gtnkron import GTNClassifier, GTNRegressor
+from gtnkron.fitting.stacker import Evidence
 from tests.helpers import assert_close, small, waves
 
 
@@ -187,3 +189,13 @@ def test_cases_that_trained_the_pretrained_model_are_not_held_out():
     source = FrozenEstimator(whole(pretrained=False, max_epochs=2).fit(X[:30], y[:30]))
     clf = whole(pretrained=source, max_epochs=0).fit(X, y)
     assert np.isnan(clf.cv_predictions_[:, 0]).tolist() == [True] * 30 + [False] * 10
+
+
+@pytest.mark.parametrize(("agreement", "worth"), [(0.0, 2000), (0.1, 690), (1.0, 100)])
+def test_cases_that_agree_within_their_group_count_as_fewer(agreement, worth):
+    """The oracle is n / (1 + (m - 1) ρ), for groups of m = 20."""
+    rng, groups = np.random.default_rng(0), np.arange(2000) // 20
+    shared, own = rng.normal(size=100)[groups], rng.normal(size=2000)
+    differences = torch.tensor(agreement**0.5 * shared + (1 - agreement) ** 0.5 * own)
+    evidence = Evidence(None, None, None, torch.full((2000,), 1 / 2000), 2000)
+    assert evidence.clustered(groups, differences).n_cases == pytest.approx(worth, rel=0.25)

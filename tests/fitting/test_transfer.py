@@ -3,12 +3,13 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import cross_val_score
 
-from gtnkron import GTNClassifier, KronTimeRegressor, KronTimeSegmenter
+from gtnkron import GTNClassifier, GTNRegressor, KronTimeRegressor, KronTimeSegmenter
 from tests.helpers import assert_close, frames, small, waves
 
 X, y = waves(12, length=20)
@@ -17,6 +18,10 @@ X, y = waves(12, length=20)
 @pytest.fixture(scope="module")
 def source():
     return small(GTNClassifier, max_epochs=3).fit(frames(X), y)
+
+
+def with_site(cases):
+    return pd.DataFrame({"series": list(cases), "site": np.resize(["a", "b", "b"], len(cases))})
 
 
 def view(model, cases):
@@ -46,6 +51,18 @@ def test_its_weights_start_a_network_of_the_same_size_and_stay_as_they_were(sour
     assert clf.architecture_["d_model"] == 8
     assert cross_val_score(clf.set_params(max_epochs=0), X, y, cv=2).mean() > 0.8
     assert_close(source.predict_proba(X), before, 0)
+
+
+def test_the_scores_of_its_ridges_are_a_view_and_can_be_passed_on_again(tmp_path):
+    first = GTNRegressor(max_epochs=0, random_state=0).fit(with_site(X), y.astype(float))
+    cases = 0.5 * waves(30, length=30)[0] + 0.2
+    targets = first.predict(with_site(cases).assign(site=None))
+    second = GTNRegressor(max_epochs=0, pretrained=FrozenEstimator(first)).fit(cases, targets)
+    scores = second._rows(cases, second._record.model.features["pretrained_ridges"].raw)
+    assert np.corrcoef(scores[:, 0], targets)[0, 1] > 0.999
+    third = small(GTNClassifier, max_epochs=1, pretrained=FrozenEstimator(second)).fit(X, y)
+    third.to_safetensors(path := tmp_path / "third.safetensors")
+    assert_close(GTNClassifier.from_safetensors(path).predict_proba(X), third.predict_proba(X), 0)
 
 
 def test_a_segmenter_is_a_source():

@@ -1,0 +1,96 @@
+"""Decide which cases train and which are held out, and fit the scaling to those that train."""
+
+import math
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.labelled import Labelled
+from ..exceptions import warn_unusable
+from ..model.model import Model
+from ..model.scaling import Scaler, map_cases
+from ..training.config import TrainingConfig
+from . import defaults
+from .job import HoldoutPlan, Job, Split, Viewed
+from .overlap import fingerprints
+from .splitter import Splitter
+from .warm import Progress
+
+
+def prepare(job: Job) -> tuple[Split, Model]:
+    """Return the cases, and a model with the scaling and the prior but no parts."""
+    prints = fingerprints(job.data.panel)
+    splitter = Splitter.from_data(job.data, prints)
+    if job.source:  # Its features already know the labels of the cases that it trained on.
+        is_new = ~np.isin(prints, job.source.experience.fingerprints)
+        splitter = replace(splitter, separate=splitter.separate & is_new)
+    progress = Progress.from_data(
+        job.previous.experience if job.previous else None, job.data, prints
+    )
+    data, splitter, valid = _take_validation(job, splitter)
+    examples = job.task.examples(data)
+    blank = _blank_model(job, data, examples)
+    return Split(data, splitter, _usable(valid, blank.scaler), progress, examples), blank
+
+
+def _take_validation(job: Job, splitter: Splitter) -> tuple[Labelled, Splitter, Labelled | None]:
+    """Take validation cases from the data, if training needs them and the user gave none."""
+    if job.valid is not None or not defaults.needs_validation(job.params):
+        return job.data, splitter, job.valid
+    held = splitter.hold_out(defaults.validation_fraction(job.params), job.seeds)
+    if not held.any():
+        raise ValueError(
+            f"No {'case' if job.data.groups is None else 'group'} can be held out for validation, "
+            "since validation_fraction is 0 or a whole class would leave training. Pass X_val "
+            "and y_val, or set early_stopping=False and checkpoint='last'."
+        )
+    valid = held & splitter.separate if (held & splitter.separate).any() else held
+    return job.data[~held], splitter[~held], replace(job.data, groups=splitter.units)[valid]
+
+
+def _blank_model(job: Job, data: Labelled, examples: Labelled) -> Model:
+    if job.previous is None:
+        scaler, prior = Scaler.from_data(data.panel, job.params["scale"]), job.task.prior(data)
+    else:
+        scaler, prior = deepcopy(job.previous.model.scaler), job.previous.model.prior
+        scaler.screen.fit(data.panel)
+        scaler.warn_of_silenced(data.panel)
+    if examples is not data:  # A whole window may be at rest.
+        scaler.screen.fit(examples.panel)
+    return Model(job.task, scaler, prior).place(job.device)
+
+
+def _usable(valid: Labelled | None, scaler: Scaler) -> Labelled | None:
+    if valid is None:
+        return None
+    _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)
+    if not usable.any():
+        raise ValueError("No case in the validation data is usable. Check its units and sensors.")
+    warn_unusable(usable, faulty, "no part in validation")
+    return valid[usable]
+
+
+def plan_holdout(
+    job: Job, config: TrainingConfig, split: Split, viewed: Viewed, seeds: np.random.Generator
+) -> HoldoutPlan:
+    """Choose the cases that the networks leave out. A warm start may already have seen any."""
+    n_batches = config.max_epochs * math.ceil(len(split.data) / config.batch_size)
+    if for_good := _holds_out_for_good(job, config, split, viewed):
+        held = split.progress.hold_out(split.splitter, config.validation_fraction)
+    elif split.valid is None and not job.previous and n_batches >= 3:
+        held = split.splitter.hold_out(config.validation_fraction, seeds)
+    else:
+        held = np.zeros(len(split.data), bool)
+    is_scored = (held & split.splitter.scorable)[viewed.sample]
+    if not is_scored.any():
+        return HoldoutPlan(np.zeros_like(held), is_scored, split.valid, for_good=False)
+    return HoldoutPlan(held, is_scored, split.data[viewed.sample[is_scored]], for_good)
+
+
+def _holds_out_for_good(job: Job, config: TrainingConfig, split: Split, viewed: Viewed) -> bool:
+    """In a loop of warm starts, only cases that never train can weigh the networks."""
+    is_loop = job.previous or (job.params["warm_start"] and job.params["max_epochs"] != "auto")
+    is_new = not (job.previous and job.previous.model.members)
+    is_fair = split.progress.covers if is_new else split.progress.is_held_out
+    return bool(is_loop and is_fair and viewed.fitted and config.max_epochs and not split.valid)

@@ -1,0 +1,45 @@
+"""Choose the views, describe a sample of the cases by them, and fit the ridges to that."""
+
+from copy import deepcopy
+
+import numpy as np
+
+from ..data.panel import Panel
+from ..model.features import Features, FeatureSet, Static
+from ..model.model import Model
+from . import defaults
+from .job import Job, Split, Viewed
+from .ridges import fit_ridges, update_ridges
+from .transfer import transferred_views
+
+
+def fit_views(job: Job, blank: Model, split: Split, seeds: np.random.Generator) -> Viewed:
+    old, panel = job.previous and job.previous.model, split.data.panel
+    features = deepcopy(old.features).to(job.device) if old else _new_features(job, blank, panel)
+    if not features:
+        if job.params["max_epochs"] == 0:
+            raise ValueError(
+                "max_epochs=0 would train nothing without the pretrained encoder. Raise "
+                "max_epochs, or fit afresh with pretrained=True where the estimator has it."
+            )
+        return Viewed(split.splitter.sample(defaults.RIDGE_CASES_ALONE, seeds), features, {}, None)
+    n_cases = defaults.n_ridge_cases(job.params, sum(features.widths.values()))
+    sample = split.splitter.sample(n_cases, seeds)
+    problem = (split.data[sample], split.splitter[sample], job.task, blank.prior)
+    table = (features.describe if old and old.ridges else features.fit)(panel[sample], blank.scaler)
+    if old and old.ridges and not split.progress.covers:
+        fitted = update_ridges(deepcopy(old.ridges).to(job.device), table, *problem, job.pace)
+    else:
+        fitted = fit_ridges(table, *problem)
+    return Viewed(sample, features, table, fitted)
+
+
+def _new_features(job: Job, blank: Model, panel: Panel) -> FeatureSet:
+    n_cases = min(len(panel), defaults.n_ridge_cases(job.params, 1))
+    features = FeatureSet.for_data(defaults.view_names(job.params, panel), panel, n_cases)
+    if features and (static := blank.scaler.static) and static.width:
+        features["static"] = Features(Static(panel.n_channels, static.width), panel.n_channels)
+    if job.source:
+        job.source.model.check_size(panel, job.device)
+        features.update(transferred_views(job.source, blank.scaler))
+    return features
