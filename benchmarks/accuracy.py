@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from gtnkron import KronTimeClassifier, UnusableInputWarning
 
 from . import ablations, datasets, field, models, store
-from .datasets import BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UEA, UNSEEN, Split
+from .datasets import BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UNSEEN, Split
 
 
 class Run(NamedTuple):
@@ -25,8 +25,7 @@ class Run(NamedTuple):
     model: str
     seed: int
     scored_on: str
-    """Either "validation", or the test split: as it is ("test"), with "scattered" values or "gaps"
-    missing, or after training on "four a class"."""
+    """Either "validation", "test", or the test split after training on "four a class"."""
 
 
 def grid(sets: Iterable[str], names: Iterable[str], seeds: int = 3, on: str = "test") -> list[Run]:
@@ -52,15 +51,9 @@ EXPERIMENTS = {
     + grid(LONG, ["KronTime, no ridges", "no training"], 1),
     "few": grid(FEW, ["GTN", "MiniRocket"], on="four a class"),
     "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
-    "ensemble": grid(UEA, ["GTN network ×5", "GTN network"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),
     "ablation": grid(ABLATION_SHORT, ["GTN network", *models.GTN_ABLATIONS], 4, "validation")
     + grid(ABLATION_LONG, ["KronTime network", *models.KRONTIME_ABLATIONS], 4, "validation"),
-    "missing": [
-        run
-        for pattern in ("test", "scattered", "gaps")
-        for run in grid(["NATOPS", "Epilepsy"], ["GTN network", "KronTime network"], on=pattern)
-    ],
     "gtn-table1": grid(BAYDOGAN_9, ["GTN"])
     + grid(["JapaneseVowels", "Libras", "ECG"], ["GTN paper"], 1),
     "gtn-table2": grid(TABLE_2, models.GTN_VARIANTS),
@@ -156,9 +149,6 @@ def _splits(run: Run, args: Namespace) -> tuple[Split, Split]:
         return datasets.halves(train, run.seed)
     if run.scored_on == "four a class":
         return datasets.few(train, 4, run.seed), test
-    if run.scored_on in ("scattered", "gaps"):
-        train = datasets.with_missing(train, run.scored_on, 2 * run.seed)
-        test = datasets.with_missing(test, run.scored_on, 2 * run.seed + 1)
     return train, test
 
 

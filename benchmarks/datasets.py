@@ -90,18 +90,3 @@ def few(split: Split, per_class: int, seed: int) -> Split:
 def padded(cases: list[np.ndarray], length: int) -> np.ndarray:
     """Return a 3D array, padded with zeros, for peers that need equal lengths."""
     return np.stack([np.pad(case, ((0, 0), (0, length - case.shape[1]))) for case in cases])
-
-
-def with_missing(split: Split, pattern: str, seed: int) -> Split:
-    """Remove a fifth of the values: "scattered", or in two "gaps" in each channel."""
-    rng, cases = np.random.default_rng(seed), []
-    for case in split.cases:
-        n_channels, length = case.shape
-        if pattern == "scattered":
-            missing = rng.random(case.shape) < 0.2
-        else:
-            gap, half = round(length / 10), length // 2
-            starts = rng.integers(half - gap + 1, size=(n_channels, 2, 1)) + np.array([[0], [half]])
-            missing = ((np.arange(length) >= starts) & (np.arange(length) < starts + gap)).any(1)
-        cases.append(np.where(missing, np.nan, case))
-    return Split(cases, split.labels)

@@ -17,7 +17,6 @@ krontime_network = partial(KronTimeClassifier, pretrained=False)
 PEERS: Models = {
     "MiniRocket": peers.minirocket,
     "MultiRocket-Hydra": peers.multirocket_hydra,
-    "InceptionTime": peers.inception_time,
     "field's method": field.method,
     "1-NN": peers.nearest_neighbour,
 }
@@ -73,7 +72,6 @@ ENCODER_ABLATIONS: Models = {
 MODELS: Models = {
     "GTN": GTNClassifier,
     "GTN network": gtn_network,
-    "GTN network ×5": partial(gtn_network, n_estimators=5),
     "GTN, no ridges": gtn_network,
     "KronTime, no ridges": krontime_network,
     "no training": partial(GTNClassifier, max_epochs=0),

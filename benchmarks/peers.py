@@ -121,12 +121,6 @@ class MiniRocketPerLabel:
         return np.column_stack([model.predict(X) for model in self.models])
 
 
-def inception_time(random_state: int, **settings: Any) -> Any:
-    from sktime.classification.deep_learning.inceptiontime import InceptionTimeClassifierTorch
-
-    return InceptionTimeClassifierTorch(random_state=random_state, **settings)
-
-
 def nearest_neighbour(random_state: int) -> Any:
     return make_pipeline(FunctionTransformer(_flatten), KNeighborsClassifier(1))
 

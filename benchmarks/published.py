@@ -46,12 +46,6 @@ KRONTIME_TABLE_1 = _table(
     },
 )
 
-# The published results in aeon-toolkit/multiverse.
-HIVE_COTE_2 = _table(
-    ["HIVE-COTE 2"],
-    {"ERing": [98.9], "Epilepsy": [100.0], "Handwriting": [58.5], "LSST": [67.4], "NATOPS": [92.2]},
-)
-
 # The archive's own splits: resample 0 in time-series-machine-learning/tsml-eval.
 UCR = _table(
     ["HIVE-COTE 2", "MultiRocket-Hydra", "H-InceptionTime", "MiniRocket"],

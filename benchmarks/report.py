@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from . import knowledge, models, published, segmenting, store, tables
+from . import knowledge, models, published, segmenting, speed_map, store, tables
 from .datasets import LONG, SHORT, UCR
 
 # A page marks the place of a table with two comments.
@@ -41,6 +41,9 @@ def main(args: Namespace) -> None:
         found["faults"] = tables.fault_table(faults)
     if len(cuda_runs):
         found |= dict(tables.cuda_tables(cuda_runs[cuda_runs.scored_on == "test"]))
+    if (cells := found.get("speed-map")) is not None:
+        found |= dict(speed_map.tables(cells))
+        figures["speed-map"] = speed_map.picture(cells)
     for name in ("krontime-figure2", "krontime-figure2-cuda"):
         if f"speed-{name}" in found:
             figures[name] = costs(found[f"speed-{name}"])

@@ -6,40 +6,31 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from . import speed_estimators as estimators
-from . import speed_interfaces, store
+from . import speed_interfaces, speed_map, store
 from . import speed_networks as networks
 
 MEASUREMENTS = {
+    "map": speed_map.speed_map,
     "attention": networks.attention,
     "patchtst": networks.patchtst,
     "krontime-figure2": networks.figure2,
-    "inception": estimators.inception,
-    "overhead": estimators.overhead,
     "replay": estimators.replay,
     "latency": estimators.latency,
-    "checks": estimators.checks,
     "channels": estimators.channels,
     "segment": estimators.segment,
     "interfaces": speed_interfaces.interfaces,
     "inspection": speed_interfaces.inspection,
-    "ragged": estimators.ragged,
-    "growth": estimators.growth,
     "million": estimators.million,
     "memmap": estimators.memmap,
     "grid-search": estimators.grid_search,
-    "compile": networks.compiled,
 }
-# What "all" leaves out. sktime's InceptionTime takes no device, and a profiler of Python cannot
-# tell what a GPU is working on.
-NOT_FOR = {"cpu": {"replay"}, "cuda": {"inception", "overhead"}}
 
 
 def main(args: Namespace) -> None:
     path = args.results / "speed.jsonl"
     done = store.finished(path, ["measurement", "device"])
     torch.set_num_threads(args.threads)
-    left_out = NOT_FOR.get(torch.device(args.device).type, ())
-    suited = [name for name in MEASUREMENTS if name not in left_out]
+    suited = [name for name in MEASUREMENTS if name != "replay" or args.device != "cpu"]
     for name in suited if "all" in args.measurements else args.measurements:
         if (name, args.device) in done:
             print(f"Skipping {name}, which {path} already holds.")

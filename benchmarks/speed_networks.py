@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from gtnkron import KronTimeClassifier
-from gtnkron.nn import GTN, KronTime, kronecker_attention
+from gtnkron.nn import KronTime, kronecker_attention
 from gtnkron.nn.krontime import level_sizes
 
 from . import peers
@@ -64,20 +64,6 @@ def figure2(args: Namespace) -> Rows:
     for length in [256, 512] if args.tiny else [2**power for power in range(10, 17)]:
         for name in ("Kronecker, batched", "full attention", "dilated convolutions"):
             yield _cost(name, length, args.device)
-
-
-def compiled(args: Namespace) -> Rows:
-    """Whether torch.compile pays for its start-up, on a default GTN and one batch shape."""
-    network, x = GTN(3, 2, 48).to(args.device), torch.randn(32, 3, 48, device=args.device)
-    fast = torch.compile(network, backend="eager" if args.tiny else "inductor")
-    steps = [_training_step(module, x) for module in (network, fast)]
-    start_up = seconds(steps[1])
-    before, after = side_by_side(*steps, repeats=30)
-    yield {
-        "eager step, ms": 1e3 * before,
-        "compiled step, ms": 1e3 * after,
-        "start-up, s": start_up,
-    }
 
 
 def _training_step(network: nn.Module, x: torch.Tensor) -> Callable[[], None]:

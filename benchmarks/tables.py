@@ -7,7 +7,7 @@ import pandas as pd
 
 from . import models, published, store
 from .accuracy import ABLATION_LONG, ABLATION_SHORT, TABLE_2
-from .datasets import BAYDOGAN_7, BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UEA, UNSEEN
+from .datasets import BAYDOGAN_7, BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UNSEEN
 from .tasks import MODELS
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
@@ -89,10 +89,6 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     test, validation = (runs[runs.scored_on == on] for on in ("test", "validation"))
     suites = {"mean of 14": SHORT, "mean of the first 7": BAYDOGAN_7}
     yield "short", accuracies(test, SHORT, ["GTN", *ROCKETS], suites)
-    yield (
-        "ensemble",
-        accuracies(test, UEA, ["GTN network ×5", "GTN network"], others=published.HIVE_COTE_2),
-    )
     yield "long", accuracies(test, LONG, ["KronTime", "MiniRocket"])
     yield "ucr", accuracies(test, UCR, list(OURS_ON_UCR), others=published.UCR)
     yield "ucr-summary", summary(test, UCR, [*OURS_ON_UCR, *ROCKETS], published.UCR)
@@ -104,6 +100,7 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     yield "ucr-ablation", encoder_ablation(test)
     yield "few", accuracies(runs[runs.scored_on == "four a class"], FEW, ["GTN", "MiniRocket"])
     yield "false-alarms", false_alarms(test)
+    yield "plaid", summary(test, ["PLAID"], ["GTN", "KronTime", "MiniRocket"])[["accuracy"]]
     yield "unseen", accuracies(test, UNSEEN, ["GTN", "KronTime", "MiniRocket"])
     yield "calibration-gtn", calibration(test, SHORT, "GTN")
     yield "calibration-krontime", calibration(test, LONG, "KronTime")
@@ -113,7 +110,6 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     )
     names = ["KronTime network", *models.KRONTIME_ABLATIONS]
     yield "ablation-krontime", ablation(validation, ABLATION_LONG, names)
-    yield "missing", missing(runs)
     yield "times-short", times(test, SHORT, "GTN", ["MiniRocket"])
     yield "times-long", times(test, LONG, "KronTime", ["MiniRocket"])
 
@@ -138,19 +134,6 @@ def cuda_tables(runs: pd.DataFrame) -> Tables:
     third = {"training loss in epoch 3": curves.map(lambda curve: pd.Series(curve).get(2))}
     yield "recipes-cuda", recipes[["model", "dataset", "accuracy"]].assign(**third)
     yield "machine-cuda", runs[["hardware", "versions"]].drop_duplicates()
-
-
-def missing(runs: pd.DataFrame) -> pd.DataFrame:
-    patterns = {"complete": "test", "20% scattered": "scattered", "20% in gaps": "gaps"}
-    sets, names = ["NATOPS", "Epilepsy"], ["GTN network", "KronTime network"]
-    columns = {
-        title: accuracies(runs[runs.scored_on == on], sets, names, {}).T.stack()
-        for title, on in patterns.items()
-    }
-    table = pd.DataFrame(columns)
-    return table.set_axis([f"{dataset}: {name}" for name, dataset in table.index]).rename_axis(
-        "model"
-    )
 
 
 def summary(

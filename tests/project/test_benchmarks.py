@@ -25,7 +25,7 @@ def test_accuracy_experiments_run_resume_and_leave_other_figures_alone(tmp_path,
     for _ in range(2):
         benchmark("accuracy", *accuracy.EXPERIMENTS, "--tiny", "--results", tmp_path)
     runs = store.read(tmp_path / "accuracy.jsonl")
-    assert set(runs.model) == set(models.MODELS) - {"InceptionTime"}
+    assert set(runs.model) == set(models.MODELS)
     assert runs.accuracy.between(0, 100).all()
     assert not runs.duplicated(list(accuracy.Run._fields)).any()
     benchmark("report", "--results", tmp_path, "--docs", tmp_path)
