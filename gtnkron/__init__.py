@@ -7,7 +7,7 @@ from .regressors import GTNRegressor, KronTimeRegressor
 from .segmenter import KronTimeSegmenter
 from .series_encoder import SeriesEncoder
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "GTNClassifier",
     "GTNRegressor",
