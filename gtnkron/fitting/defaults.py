@@ -16,8 +16,8 @@ from ..nn.spectral import usual_stride
 from ..tasks import Task
 from ..training.callbacks import unnamed
 from ..training.config import TrainingConfig, pick
-from ..views import VIEWS, View
-from ..views.encoder import EncoderView
+from ..views import VIEWS
+from ..views.encoder import EncoderView, Texture
 
 Params = Mapping[str, Any]
 
@@ -76,7 +76,7 @@ def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
 def view_names(params: Params, panel: Panel) -> list[str]:
     """Return every view, less the encoder's two where "auto" finds them too costly."""
     pretrained = params.get("pretrained", False)
-    n_series = min(len(panel), RIDGE_CASES) * min(panel.n_channels, View.max_streams)
+    n_series = min(len(panel), RIDGE_CASES) * min(panel.n_channels, Texture.max_streams)
     # The encoder stretches short series, so they cost as much as those of 128 steps.
     n_values = n_series * max(panel.lengths.mean(), 128)
     if pretrained == "auto" and params["max_epochs"] != 0 and n_values > ENCODER_VALUES:

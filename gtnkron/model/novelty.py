@@ -178,7 +178,8 @@ def _distance(rows: Tensor, moments: Moments) -> Tensor:
     floor = torch.diag_embed((0.02 + 4 / counts.sum()) * pooled.diagonal(0, 1, 2) + 1e-4)
     nearest, shared = rows.new_full((len(rows),), torch.inf), 10 * pooled
     rows = rows.transpose(0, 1).contiguous()
-    for block in counts.flatten().nonzero()[:, 0].split(max(1, BLOCK_FLOATS // rows.numel())):
+    strata = counts.flatten().nonzero()[:, 0]
+    for block in strata.split(max(1, BLOCK_FLOATS // rows.numel())) if len(strata) else ():
         # Small strata lean on the others.
         roots = torch.linalg.cholesky(
             (scatters[block] + shared) / (counts[block, None] + 9) + floor

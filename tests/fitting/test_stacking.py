@@ -193,7 +193,7 @@ def test_cases_that_trained_the_pretrained_model_are_not_held_out():
 
 @pytest.mark.parametrize(("agreement", "worth"), [(0.0, 2000), (0.1, 690), (1.0, 100)])
 def test_cases_that_agree_within_their_group_count_as_fewer(agreement, worth):
-    """The oracle is n / (1 + (m - 1) ρ), for groups of m = 20."""
+    """The oracle is n / (1 + 19 * agreement), for groups of 20."""
     rng, groups = np.random.default_rng(0), np.arange(2000) // 20
     shared, own = rng.normal(size=100)[groups], rng.normal(size=2000)
     differences = torch.tensor(agreement**0.5 * shared + (1 - agreement) ** 0.5 * own)
