@@ -46,8 +46,8 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
     """Turn time series into a table of features, by the pretrained encoder. It needs no labels.
 
     `fit` learns the channels' scales, the thresholds of the encoder's filters, and each feature's
-    mean and deviation. Each channel gives a few thousand standardised features; more than 32
-    channels are first blended into 32.
+    mean and deviation. One channel gives about two thousand standardised features. Many channels
+    are first projected onto their principal axes.
 
     Parameters
     ----------

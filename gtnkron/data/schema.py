@@ -19,3 +19,5 @@ class Schema:
     """The numbers that are missing as NaN is."""
     static: tuple[str, ...] = ()
     """The names of the static columns."""
+    reordered: bool = False
+    """Whether the channels follow a pretrained model's order, and not that of the training data."""

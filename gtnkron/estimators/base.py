@@ -167,8 +167,8 @@ class NeuralEstimator(SeriesEstimator):
         self.check_is_fitted()
         if (score := self._record.cv.score) is None:
             raise AttributeError(
-                "This fit held no case out, so it has no cv_score_. That needs two cases or "
-                "groups for a class, and a fresh fit of three batches or more, or else X_val."
+                "This fit held no case out, so it has no cv_score_. Pass X_val and y_val, or "
+                "fit afresh with at least two cases or groups of a class and three epochs."
             )
         return score
 

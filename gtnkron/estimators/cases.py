@@ -17,6 +17,7 @@ from ..inputs.outputs import shaped_like, shaped_with_static
 from ..model.novelty import Novelty
 from ..model.scaling import Mapped
 from ..model.screen import Screened
+from ..model.static import NOVEL_MARGIN
 from ..nn.backbone import Backbone
 from ..saving.files import StrPath
 from ..training.devices import inference
@@ -184,7 +185,7 @@ class CaseEstimator(NeuralEstimator):
     def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
         model = self._placed_model()
         if model.scaler.static:
-            beyond = np.maximum(beyond, model.scaler.static.excess(panel).max(1))
+            beyond = np.maximum(beyond, model.scaler.static.excess(panel, NOVEL_MARGIN).max(1))
         has_doubt = model.task.doubt(model.prior[None]) is not None
         doubt = (model.doubt, model.ridges.views) if model.ridges and has_doubt else None
         with inference(model.device):

@@ -51,7 +51,8 @@ def match_channels(source: Record, schema: Schema, panel: Panel) -> tuple[Schema
     if old and new and old != new:
         order = [new.index(name) for name in old]
         cases = [panel.cases[row][order] for row in range(len(panel.cases))]
-        return replace(schema, channel_names=old), replace(panel, cases=cases, channel_names=old)
+        schema = replace(schema, channel_names=old, reordered=True)
+        return schema, replace(panel, cases=cases, channel_names=old)
     return schema, panel
 
 

@@ -60,6 +60,8 @@ class Split(NamedTuple):
     progress: Progress
     examples: Labelled
     """What `Task.examples` makes of `data`."""
+    recalled: np.ndarray
+    """Marks the cases on which the model that `pretrained` names has trained."""
 
 
 class Viewed(NamedTuple):

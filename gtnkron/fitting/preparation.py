@@ -14,39 +14,58 @@ from ..training.config import TrainingConfig
 from . import defaults
 from .job import HoldoutPlan, Job, Split, Viewed
 from .overlap import fingerprints
+from .record import Record
 from .splitter import Splitter
 from .warm import Progress
+
+# Unusable cases in a warm start are faults if they are at most this share of all earlier cases.
+FEW_FAULTS = 0.02
 
 
 def prepare(job: Job) -> tuple[Split, Model]:
     """Return the cases, and a model with the scaling and the prior but no parts."""
-    prints = fingerprints(job.data.panel)
-    splitter = Splitter.from_data(job.data, prints)
-    if job.source:  # Its features already know the labels of the cases that it trained on.
-        is_new = ~np.isin(prints, job.source.experience.fingerprints)
-        splitter = replace(splitter, separate=splitter.separate & is_new)
-    progress = Progress.from_data(
-        job.previous.experience if job.previous else None, job.data, prints
-    )
-    data, splitter, valid = _take_validation(job, splitter)
+    data = _without_faults(job.data, job.previous) if job.previous else job.data
+    prints = fingerprints(data.panel)
+    splitter = Splitter.from_data(data, prints)
+    progress = Progress.from_data(job.previous.experience if job.previous else None, data, prints)
+    recalled = np.isin(prints, job.source.experience.fingerprints if job.source else [])
+    valid = job.valid
+    if valid is None and defaults.needs_validation(job.params):
+        held, valid = _take_validation(job, data, splitter)
+        data, splitter, recalled = data[~held], splitter[~held], recalled[~held]
     examples = job.task.examples(data)
     blank = _blank_model(job, data, examples)
-    return Split(data, splitter, _usable(valid, blank.scaler), progress, examples), blank
+    valid = valid and _usable(valid, blank.scaler)
+    return Split(data, splitter, valid, progress, examples, recalled), blank
 
 
-def _take_validation(job: Job, splitter: Splitter) -> tuple[Labelled, Splitter, Labelled | None]:
-    """Take validation cases from the data, if training needs them and the user gave none."""
-    if job.valid is not None or not defaults.needs_validation(job.params):
-        return job.data, splitter, job.valid
+def _without_faults(data: Labelled, previous: Record) -> Labelled:
+    """Leave out a few cases that `predict` would set aside, or they would widen the limits."""
+    _, usable, _ = map_cases(lambda batch: batch.x[:, 0, 0], data.panel, previous.model.scaler)
+    if usable.all() or (~usable).sum() > FEW_FAULTS * previous.experience.n_cases:
+        return data
+    if np.isin(previous.experience.fingerprints, fingerprints(data.panel)).all():
+        return data
+    if not usable.any():
+        raise ValueError(
+            "Every new case is missing, stuck, or far stronger or weaker than the earlier ones. "
+            "Check the units and the sensors. If they are right, pass the earlier cases too."
+        )
+    warn_unusable(usable, np.zeros_like(usable), "no part in training")
+    return data[usable]
+
+
+def _take_validation(job: Job, data: Labelled, splitter: Splitter) -> tuple[np.ndarray, Labelled]:
+    """Mark the cases that leave training, and return those of them that can validate."""
     held = splitter.hold_out(defaults.validation_fraction(job.params), job.seeds)
     if not held.any():
         raise ValueError(
-            f"No {'case' if job.data.groups is None else 'group'} can be held out for validation, "
+            f"No {'case' if data.groups is None else 'group'} can be held out for validation, "
             "since validation_fraction is 0 or a whole class would leave training. Pass X_val "
             "and y_val, or set early_stopping=False and checkpoint='last'."
         )
     valid = held & splitter.separate if (held & splitter.separate).any() else held
-    return job.data[~held], splitter[~held], replace(job.data, groups=splitter.units)[valid]
+    return held, replace(data, groups=splitter.units)[valid]
 
 
 def _blank_model(job: Job, data: Labelled, examples: Labelled) -> Model:
@@ -61,9 +80,7 @@ def _blank_model(job: Job, data: Labelled, examples: Labelled) -> Model:
     return Model(job.task, scaler, prior).place(job.device)
 
 
-def _usable(valid: Labelled | None, scaler: Scaler) -> Labelled | None:
-    if valid is None:
-        return None
+def _usable(valid: Labelled, scaler: Scaler) -> Labelled:
     _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)
     if not usable.any():
         raise ValueError("No case in the validation data is usable. Check its units and sensors.")

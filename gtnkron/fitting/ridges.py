@@ -11,6 +11,7 @@ from torch import Tensor
 from ..data.labelled import Labelled
 from ..model.linear import Ridge, SparseRidge
 from ..model.ridges import Part, Ridges, Table
+from ..model.transferred import TRANSFERRED
 from ..tasks import Task
 from .splitter import Splitter
 from .stacker import Evidence, stack
@@ -21,6 +22,8 @@ KERNELS = {"bands": ("bands",), "similarity": ("texture", "shape", "statistics",
 N_LANDMARKS, LANDMARK_SIZE = 512, 2048
 # The penalty, if no case can be held out to choose it.
 PENALTY = 0.03
+# The ridges' loss over that of chance, if no case can be held out to measure it.
+UNKNOWN_LOSS = 0.5
 # The nats that the best blend of so many parts gains over chance, if none has any skill.
 LUCK = 4.0
 # How firmly the stacker holds to the prior weights.
@@ -45,18 +48,26 @@ class FittedRidges(NamedTuple):
 
 @torch.no_grad()
 def fit_ridges(
-    table: Table, data: Labelled, splitter: Splitter, task: Task, prior: Tensor
+    table: Table,
+    data: Labelled,
+    splitter: Splitter,
+    task: Task,
+    prior: Tensor,
+    recalled: np.ndarray,
 ) -> FittedRidges:
+    """`recalled` marks the cases on which the model behind the transferred views has trained."""
     parts = _new_parts(table, task, splitter, prior.device)
     targets = task.ideal(torch.from_numpy(data.targets)).to(prior.device) - prior
     solutions = [
         _solve(name, part.inputs(table), targets, data, splitter) for name, part in parts.items()
     ]
     scores = torch.stack([solution.held_out for solution in solutions]).cpu()
-    scorable, offset, loss = splitter.scorable, torch.zeros(task.n_outputs), 1.0
+    scorable, offset, loss = splitter.scorable, torch.zeros(task.n_outputs), UNKNOWN_LOSS
     if scorable.any():
         evidence = Evidence.from_data(data[scorable], task, prior, splitter.repetition).smoothed()
-        weights = _weigh(evidence, scores[:, torch.from_numpy(scorable)])
+        rows = torch.from_numpy(scorable)
+        scores[:, rows] = _capped(evidence, scores[:, rows], list(parts), recalled[scorable])
+        weights = _weigh(evidence, scores[:, rows])
     else:  # Without evidence, a view counts by its size, since small ones tell few classes apart.
         sizes = np.array([part.weight.shape[1] * (part.kernel is None) for part in parts.values()])
         weights = task.ridge_gain * sizes / sizes.sum()
@@ -140,6 +151,16 @@ def _solve(
         held_out[rows[:, None], columns] = ridge.held_out.nan_to_num(0, 0, 0)
         matrix[columns], intercept[columns] = ridge.matrix, ridge.intercept
     return Solution(held_out, matrix, intercept)
+
+
+def _capped(evidence: Evidence, scores: Tensor, names: list[str], recalled: np.ndarray) -> Tensor:
+    """Let the transferred parts score no better on the recalled cases than the best other part."""
+    if not recalled.any():
+        return scores
+    own = [part for part, name in zip(scores, names, strict=True) if name not in TRANSFERRED]
+    best = min(own, key=lambda part: evidence.best_gain(part)[1])
+    pairs = zip(scores, names, strict=True)
+    return torch.stack([evidence.capped(s, best, recalled & (n in TRANSFERRED)) for s, n in pairs])
 
 
 def _weigh(evidence: Evidence, scores: Tensor) -> np.ndarray:

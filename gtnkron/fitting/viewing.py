@@ -30,7 +30,7 @@ def fit_views(job: Job, blank: Model, split: Split, seeds: np.random.Generator) 
     if old and old.ridges and not split.progress.covers:
         fitted = update_ridges(deepcopy(old.ridges).to(job.device), table, *problem, job.pace)
     else:
-        fitted = fit_ridges(table, *problem)
+        fitted = fit_ridges(table, *problem, split.recalled[sample])
     return Viewed(sample, features, table, fitted)
 
 

@@ -41,6 +41,7 @@ def weigh(
     if fitted and afresh and splitter.scorable.any():
         sampled = HeldOut(split.data[viewed.sample], splitter.units, fitted.outputs)
 
+    networks = trained.outputs
     if (cases := split.valid) is not None:
         units = np.arange(len(cases)) if cases.groups is None else cases.groups
         ridges = (
@@ -48,15 +49,17 @@ def weigh(
             and fitted.ridges(viewed.features.describe(cases.panel, blank.scaler, True)).cpu()
         )
         evidence = Evidence.from_data(cases, job.task, blank.prior)
-    elif trained.outputs is not None:
+    elif networks is not None:
         cases, units = split.data[viewed.sample[is_scored]], splitter.units[is_scored]
         ridges = fitted and fitted.outputs[torch.from_numpy(is_scored)]
         evidence = Evidence.from_data(cases, job.task, blank.prior, splitter.repetition)
+        if ridges is not None:
+            networks = evidence.capped(networks, ridges, split.recalled[viewed.sample[is_scored]])
     else:
         return prior, sampled and sampled[splitter.scorable]
 
-    blend = fit_blend(evidence, prior, trained.outputs, ridges, units, proven=not afresh)
-    whole = blended(blend, trained.outputs, ridges)
+    blend = fit_blend(evidence, prior, networks, ridges, units, proven=not afresh)
+    whole = blended(blend, networks, ridges)
     if (
         sampled
         and ridges is not None

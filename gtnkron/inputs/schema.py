@@ -80,6 +80,11 @@ def _read_series(schema: Schema, X: Any, owner: str) -> Panel:
             f"{owner} was fitted on {schema.shape}, with {schema.n_channels}. "
             + _cure(schema, X, panel)
         )
+    if schema.reordered and panel.channel_names is None:
+        raise ValueError(
+            f"X does not name its channels, and {owner} was fitted on them in another order than "
+            "its pretrained model. Pass DataFrames, as at fit."
+        )
     if schema.width is not None and (width := _width(X)) not in (None, schema.width):
         raise ValueError(
             f"X has {width} features, but {owner} is expecting {schema.width} features "

@@ -113,7 +113,8 @@ def _positions(columns: Any, names: Sequence[str], owner: str) -> tuple[list[int
     found = column_names(columns, owner)
     if missing := [name for name in names if name not in found]:
         raise ValueError(
-            f"{owner} lacks the static columns {missing}. Add them, with NaN for what is not known."
+            f"{owner} lacks the static columns {missing}. Add them, with NaN for what is not "
+            "known. To pass one row of a DataFrame, keep it a DataFrame: X.iloc[[i]]."
         )
     return [i for i, name in enumerate(found) if name not in names], list(map(found.index, names))
 

@@ -102,15 +102,17 @@ class Novelty(nn.Module):
             own = np.pad(units[:, None] == units[kept.numpy()], ((0, 0), (len(self.neighbours), 0)))
             neighbours = torch.cat([self.neighbours, sketches[kept]])
             squares = mean_squares(sketches, neighbours)
-            measures[:, 1] = squares.masked_fill(torch.tensor(own).to(rows.device), torch.inf).amin(
-                1
-            )
+            squares = squares.masked_fill(torch.tensor(own).to(rows.device), torch.inf)
+            measures[:, 1] = squares.amin(1)
             self.neighbours = neighbours[torch.randperm(len(neighbours))[: 2 * MAX_NEIGHBOURS]]
         measures[:, 2] = 1 if doubt is None else doubt
         measures = measures.nan_to_num(1, 1).cpu()
         measures = measures[torch.from_numpy(separate)] if separate.any() else measures
-        threshold = self._combine(measures).quantile(1 - REJECTED)
-        self.threshold = self.threshold.maximum(threshold.to(rows.device))
+        # In a warm start, the highest 1% of all scores so far cannot raise the threshold.
+        rejected = max(REJECTED, 0.01 * float(known[0].sum()) / len(rows))
+        if rejected < 1:
+            threshold = self._combine(measures).quantile(1 - rejected)
+            self.threshold = self.threshold.maximum(threshold.to(rows.device))
 
     def score(
         self,

@@ -24,6 +24,8 @@ LEAST_CASES = 2
 EXPECTED_TIES = 5
 # A number is off scale if it lies beyond the training range by so many times the column's tail.
 TAILS = 3
+# A number is novel already if it lies so many training ranges beyond that range.
+NOVEL_MARGIN = 0.5
 
 
 class Column(NamedTuple):
@@ -86,12 +88,17 @@ class StaticEncoder(nn.Module):
         codes = [column.codes(panel) for column in self.columns]
         return torch.from_numpy(np.column_stack(codes))
 
-    def excess(self, panel: Panel) -> np.ndarray:
-        """Return (cases, columns): how far each entry passes its limits, over their span."""
+    def excess(self, panel: Panel, margin: float = np.inf) -> np.ndarray:
+        """Return (cases, columns): how far each entry passes its limits, over their span.
+
+        The limits are drawn in to at most `margin` training ranges beyond that range.
+        """
         excess = np.zeros((len(panel), len(self.columns)))
         for own, column in zip(excess.T, self.columns, strict=True):
             if column.limits:
-                numbers, (low, high) = column.codes(panel), column.limits
+                numbers, first, last = column.codes(panel), column.knots[0], column.knots[-1]
+                room = margin * (last - first)
+                low, high = np.clip(column.limits, first - room, last + room)
                 own[:] = np.fmax(np.maximum(low - numbers, numbers - high) / (high - low), 0)
         return excess
 

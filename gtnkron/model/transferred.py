@@ -61,8 +61,5 @@ class TransferredRidges(Transferred):
         return max(view.activations(length) for view in self.features.views)
 
 
-ALL_VIEWS: dict[str, type[View]] = VIEWS | {
-    "static": Static,
-    "pretrained": TransferredNetwork,
-    "pretrained_ridges": TransferredRidges,
-}
+TRANSFERRED = {"pretrained": TransferredNetwork, "pretrained_ridges": TransferredRidges}
+ALL_VIEWS: dict[str, type[View]] = VIEWS | {"static": Static} | TRANSFERRED

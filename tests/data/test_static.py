@@ -145,7 +145,7 @@ def test_a_number_far_off_scale_is_missing_with_a_warning_and_a_high_novelty():
     with pytest.warns(UnusableInputWarning, match=r"Cases \[0, 1\] .* -999 .* column 'age'"):
         ages = model.predict(cases)
     assert_close(ages, ages[[2, 2, 2, 4, 4]], 1e-3)
-    assert (model.novelty(cases) > 100 * model.novelty_threshold_).tolist() == [1, 1, 0, 0, 0]
+    assert (model.novelty(cases) > 100 * model.novelty_threshold_).tolist() == [1, 1, 0, 1, 0]
     with pytest.warns(UnusableInputWarning, match="column 'age'"):
         model.fit(X.assign(age=1000 * X["age"]), X["age"])
 

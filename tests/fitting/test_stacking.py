@@ -184,11 +184,25 @@ def test_intervals_follow_the_new_cases_of_a_warm_start():
     assert np.mean((low <= y_new + 3) & (y_new + 3 <= high)) > 0.85
 
 
-def test_cases_that_trained_the_pretrained_model_are_not_held_out():
-    X, y = np.random.default_rng(0).normal(size=(40, 32)), np.arange(40) % 2
-    source = FrozenEstimator(whole(pretrained=False, max_epochs=2).fit(X[:30], y[:30]))
-    clf = whole(pretrained=source, max_epochs=0).fit(X, y)
-    assert np.isnan(clf.cv_predictions_[:, 0]).tolist() == [True] * 30 + [False] * 10
+@pytest.mark.parametrize("epochs", [0, 8])
+def test_labels_that_a_pretrained_model_recalls_give_no_confidence(epochs):
+    (X, X_new), y = np.random.default_rng(0).normal(size=(2, 100, 32)), np.arange(100) % 2
+    source = FrozenEstimator(whole(max_epochs=20, augment=False, d_model=32).fit(X, y))
+    fresh, clf = (whole(pretrained=p, max_epochs=epochs, d_model=32) for p in ("auto", source))
+    assert clf.fit(X, y).cv_score_ < fresh.fit(X, y).cv_score_ + 0.05
+    assert clf.predict_proba(X_new).max(1).mean() < fresh.predict_proba(X_new).max(1).mean() + 0.03
+
+
+def test_the_sources_own_cases_can_teach_another_target():
+    (X, y), (X_new, _) = noisy_waves(60, 0), noisy_waves(60, 1)
+    source = FrozenEstimator(whole(max_epochs=2).fit(X, y))
+    reg = whole(GTNRegressor, pretrained=source, max_epochs=3).fit(X, X.mean((1, 2)))
+    assert min(reg.cv_score_, reg.score(X_new, X_new.mean((1, 2)))) > 0.9
+
+
+def test_the_ridges_count_where_each_class_has_one_case():
+    clf = whole(max_epochs=2).fit(*waves(2))
+    assert clf.part_weights_["network"] < 0.5
 
 
 @pytest.mark.parametrize(("agreement", "worth"), [(0.0, 2000), (0.1, 690), (1.0, 100)])

@@ -36,6 +36,8 @@ def test_its_features_are_a_view_in_its_own_scaling_and_channel_order(source, tm
     reg.fit(cases, source.embed(cases).sum(1))
     assert_close(view(reg, cases), source.embed(cases), 1e-4)
     assert reg.resolved_params_["pretrained"] == path
+    with pytest.raises(ValueError, match="another order than its pretrained"):
+        reg.predict([case.to_numpy().T for case in cases])
     path.unlink()
     reg.to_safetensors(path)
     for model in (KronTimeRegressor.from_safetensors(path), pickle.loads(pickle.dumps(reg))):

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from gtnkron import GTNClassifier, GTNRegressor
+from gtnkron import GTNClassifier, GTNRegressor, UnusableInputWarning
 from gtnkron.model.model import Blend
 from tests.helpers import small, waves
 
@@ -25,6 +25,18 @@ def test_one_new_case_takes_few_steps_and_undoes_nothing():
     reg.fit(waves(1, 1, 20, seed=1)[0], [0.0])
     assert reg.n_iter_ < 60
     assert reg.score(X, y) > before - 0.02
+
+
+def test_one_odd_case_leaves_the_guards_as_they_were(stacked):
+    clf, noise = copy.deepcopy(stacked), np.random.default_rng(0).normal(size=X.shape)
+    with pytest.raises(ValueError, match="Check the units"):
+        clf.fit(1000 * X[:1], y[:1])
+    with pytest.warns(UnusableInputWarning, match=r"Cases \[1\] get no part in training"):
+        clf.fit(X[:2] * [[[1.01]], [[1000]]], y[:2])
+    with pytest.warns(UnusableInputWarning):
+        clf.predict(1000 * X)
+    clf = GTNClassifier(max_epochs=0, warm_start=True).fit(*waves(120, 1, 20))
+    assert clf.novelty_threshold_ == clf.fit(noise[:1], y[:1]).novelty_threshold_
 
 
 def test_new_classes_name_the_cure(stacked):
