@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge as Reference
+from sklearn.linear_model import RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
@@ -87,6 +88,17 @@ def test_the_ridge_agrees_with_refitting_scikit_learns(width, n_groups, seed):
     reference = Reference(ridge.penalty * width).fit(features, targets, weights)
     assert_close(ridge.matrix, reference.coef_, 1e-3)
     assert_close(ridge.intercept, reference.intercept_, 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(600, 700), (900, 600)], ids=["dual", "primal"])
+def test_a_ridge_of_several_blocks_agrees_with_scikit_learns(shape):
+    features = noise(*shape)
+    targets = features[:, :2] + noise(shape[0], 2).flip(0)
+    ridge = Ridge(features, targets, penalty=0.1)
+    reference = RidgeCV([0.1 * shape[1]], store_cv_results=True, scoring="r2")
+    reference.fit(features.double().numpy(), targets.double().numpy())
+    assert_close(ridge.matrix, reference.coef_, 1e-4)
+    assert_close(ridge.held_out, reference.cv_results_[..., 0], 1e-3)
 
 
 def test_a_faint_narrow_line_is_found():
