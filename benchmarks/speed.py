@@ -1,5 +1,6 @@
 """Measure time and memory, skipping the measurements that are already stored."""
 
+import gc
 from argparse import Namespace
 
 import torch
@@ -35,6 +36,7 @@ def main(args: Namespace) -> None:
         if (name, args.device) in done:
             print(f"Skipping {name}, which {path} already holds.")
             continue
+        gc.freeze()  # Or a collection of all imported objects adds a second to some call.
         with threadpool_limits(args.threads):
             rows = list(MEASUREMENTS[name](args))
         print(name, *rows, sep="\n  ", flush=True)

@@ -149,7 +149,7 @@ class Panel:
         start = 0
         while start < len(order):
             longest = -descending[start]
-            much_shorter = int(np.searchsorted(descending, -longest / 2, side="right"))
+            much_shorter = int(np.searchsorted(descending, -0.75 * longest, side="right"))
             stop = min(start + max(1, max_steps // longest), much_shorter)
             yield order[start:stop]
             start = stop

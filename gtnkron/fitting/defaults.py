@@ -107,10 +107,11 @@ def update_share(ridge_loss: float, share_read: float, embedding: str, n_channel
     only for the share of the cases which they read. A step on spectra costs several times as much,
     so there they must do worse to earn it.
     """
-    is_spectral = embedding == "spectral"
-    share = 1 - share_read * max(0.75 - ridge_loss ** (5 if is_spectral else 1), 0)
+    if embedding == "spectral":
+        # Under a twentieth of chance's loss, even a sample shows that little is left to gain.
+        return (1 - share_read * max(0.75 - ridge_loss**5, 0)) * min(0.3 + 14 * ridge_loss, 1)
     # Most views read one channel at a time, so a network adds more where there are several.
-    return share if is_spectral else share * (0.5 if n_channels == 1 else 1.25)
+    return (1 - share_read * max(0.75 - ridge_loss, 0)) * (0.5 if n_channels == 1 else 1.25)
 
 
 def training_config(

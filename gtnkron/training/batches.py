@@ -45,9 +45,13 @@ class Store:
     def take(self, indices: np.ndarray, on_device: Tensor) -> Padded:
         """Return a batch. Whatever follows a short case in the store serves as its padding."""
         lengths = self.panel.lengths[indices]
-        windows = self.values.unfold(1, int(lengths.max()), 1).transpose(0, 1)
+        longest, is_padded = int(lengths.max()), lengths.min() < lengths.max()
+        if is_padded:  # A convolution is compiled for each shape, so batches share a few lengths.
+            unit = 2 ** max(longest.bit_length() - 3, 0)
+            longest = min(unit * ceil_div(longest, unit), int(self.panel.lengths.max()))
+        windows = self.values.unfold(1, longest, 1).transpose(0, 1)
         x = windows[self.starts[on_device]].contiguous()
-        return x, self.lengths[on_device] if lengths.min() < lengths.max() else None
+        return x, self.lengths[on_device] if is_padded else None
 
 
 @dataclass(eq=False)

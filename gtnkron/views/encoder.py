@@ -81,8 +81,9 @@ class Texture(EncoderView):
             (mean(responses.clamp(start, end)) - start) / (end - start) for start, end in ramps
         ]
         unit = ramps[-1, 1] - ramps[0, 0]
-        if real is not None:
-            responses = responses.where(real.view(*responses.shape[:3], 1), responses[:, :, :1])
+        if real is not None:  # This is `where`, in a form that the CPU vectorises.
+            shown = real.view(*responses.shape[:3], 1).to(responses.dtype)
+            responses = torch.lerp(responses[:, :, :1], responses, shown)
         peaks = responses.amax(2, keepdim=True), -responses.amin(2, keepdim=True)
         extremes = [soft_log(2 * peak / unit) for peak in peaks]
         return torch.cat([*shares, *extremes], 3)[:, :, 0]
