@@ -153,7 +153,7 @@ def picture(rows: pd.DataFrame) -> Figure:
             for (i, j), ratio in np.ndenumerate(ratios):
                 if not np.isnan(ratio):
                     color = "black" if 1 / 8 < ratio < 8 else "white"
-                    text = f"{ratio:.0f}" if ratio >= 10 else f"{ratio:.2g}"
+                    text = f"{ratio:.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}"
                     ax.text(j, i, text, color=color, ha="center", va="center")
             ax.set(xticks=range(4), xticklabels=labels, yticks=range(3), yticklabels=labels[:-1])
         column[1].set_xlabel("steps")
