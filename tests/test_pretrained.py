@@ -35,7 +35,7 @@ def test_no_epochs_give_a_whole_model_that_a_warm_start_adds_a_network_to(cls):
 
 
 @pytest.mark.parametrize(
-    ("shape", "resolved"), [((20, 2, 50), True), ((8, 1, 5000), True), ((600, 70, 10), "auto")]
+    ("shape", "resolved"), [((20, 2, 50), True), ((8, 1, 5000), True), ((1100, 20, 10), "auto")]
 )
 def test_size_decides_only_whether_the_encoder_is_affordable(shape, resolved):
     clf = small(GTNClassifier, pretrained="auto", max_epochs=1, batch_size=500).fit(*waves(*shape))

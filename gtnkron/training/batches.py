@@ -42,13 +42,14 @@ class Store:
             for case, start, length in zip(x, starts[indices], panel.lengths[indices], strict=True):
                 self.values[:, start : start + length] = case[:, :length]
 
-    def take(self, indices: np.ndarray, on_device: Tensor) -> Padded:
+    def take(self, indices: np.ndarray, on_device: Tensor, max_steps: int) -> Padded:
         """Return a batch. Whatever follows a short case in the store serves as its padding."""
         lengths = self.panel.lengths[indices]
         longest, is_padded = int(lengths.max()), lengths.min() < lengths.max()
         if is_padded:  # A convolution is compiled for each shape, so batches share a few lengths.
             unit = 2 ** max(longest.bit_length() - 3, 0)
-            longest = min(unit * ceil_div(longest, unit), int(self.panel.lengths.max()))
+            room = min(max_steps // len(indices), int(self.panel.lengths.max()))
+            longest = max(longest, min(unit * ceil_div(longest, unit), room))
         windows = self.values.unfold(1, longest, 1).transpose(0, 1)
         x = windows[self.starts[on_device]].contiguous()
         return x, self.lengths[on_device] if is_padded else None
@@ -123,7 +124,7 @@ class Batches:
             if self._store is None:
                 x, lengths = self.scaler.load_series(self.data.panel, indices)[:2]
             else:
-                x, lengths = self._store.take(indices, on_device)
+                x, lengths = self._store.take(indices, on_device, self.max_steps)
             static = None if self._static is None else self._static[on_device]
             batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device], static)
             yield augment(batch.cut_to_series(), self.changes)
