@@ -21,5 +21,9 @@ def warn_unusable(usable: np.ndarray, faulty: np.ndarray, outcome: str) -> None:
     }
     for message, marked in messages.items():
         if cases := np.flatnonzero(marked).tolist():
-            more = f" and {len(cases) - 20:,} more" if len(cases) > 20 else ""
-            warnings.warn(f"Cases {cases[:20]}{more} {message}", UnusableInputWarning, stacklevel=4)
+            warnings.warn(f"{name_cases(cases)} {message}", UnusableInputWarning, stacklevel=4)
+
+
+def name_cases(cases: list[int]) -> str:
+    more = f" and {len(cases) - 20:,} more" if len(cases) > 20 else ""
+    return f"Cases {cases[:20]}{more}"

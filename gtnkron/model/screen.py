@@ -110,8 +110,7 @@ class Screen(nn.Module):
         x, lengths = panel.read(indices), panel.lengths[indices]
         if panel.has_gaps or self._is_suspect(x, lengths):
             return self(torch.from_numpy(x), torch.from_numpy(lengths), align)
-        padded = lengths.min() < x.shape[2]
-        return Screened(torch.from_numpy(x), torch.from_numpy(lengths) if padded else None)
+        return Screened(torch.from_numpy(x), torch.from_numpy(lengths))
 
     def unpadded(self, panel: Panel) -> Panel:
         """Return the cases without the zeros that `forward` takes for padding."""

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 from torch import Tensor, nn
 
 from ..data.panel import Panel
-from ..exceptions import UnusableInputWarning
+from ..exceptions import UnusableInputWarning, name_cases
 from ..inputs.numbers import holds_numbers
 
 MAX_RAMPS, MAX_CATEGORIES = 16, 256
@@ -105,9 +105,8 @@ class StaticEncoder(nn.Module):
     def warn_off_scale(self, panel: Panel) -> None:
         for column, excess in zip(self.columns, self.excess(panel).T, strict=True):
             if cases := panel.rows[excess > 0].tolist():
-                more = f" and {len(cases) - 20:,} more" if len(cases) > 20 else ""
                 warnings.warn(
-                    f"Cases {cases[:20]}{more} have a value such as "
+                    f"{name_cases(cases)} have a value such as "
                     f"{panel.static[column.name].iloc[cases[0]]:g} in the static column "
                     f"{column.name!r}, far outside its training range, {column.knots[0]:g} to "
                     f"{column.knots[-1]:g}. It is treated as missing. Check the units, and name "
