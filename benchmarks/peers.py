@@ -75,7 +75,7 @@ class OnWindows:
     def __init__(self, make: Callable[[], Any]) -> None:
         self.make = make
 
-    def fit(self, X: list[np.ndarray], y: list[np.ndarray]) -> "OnWindows":
+    def fit(self, X: list[np.ndarray], y: list[np.ndarray]) -> OnWindows:
         self.data, self.classifier = (X, y), self.make().fit(*centre_windows(X, y))
         return self
 
@@ -113,7 +113,7 @@ class MiniRocketPerLabel:
     def __init__(self, random_state: int) -> None:
         self.random_state = random_state
 
-    def fit(self, X: np.ndarray, y: np.ndarray) -> "MiniRocketPerLabel":
+    def fit(self, X: np.ndarray, y: np.ndarray) -> MiniRocketPerLabel:
         self.models = [minirocket(self.random_state).fit(X, column) for column in y.T]
         return self
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 from dataclasses import fields
-from typing import TypeVar
 
 PARAMETERS = """\
 pretrained : bool, "auto", path or FrozenEstimator
@@ -165,10 +164,8 @@ KRONTIME_PAPER = """\
 Feng et al., 2024. Efficient High-Resolution Time Series Classification via Attention Kronecker
 Decomposition."""
 
-T = TypeVar("T", bound=type)
 
-
-def with_shared_docs(cls: T) -> T:
+def with_shared_docs[T: type](cls: T) -> T:
     """Fill in the fields in braces. An entry in the class's own docstring takes precedence."""
     text, entries = inspect.cleandoc(cls.__doc__ or ""), []
     defaults = {field.name: field.default for field in fields(cls)}

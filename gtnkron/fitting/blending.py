@@ -26,7 +26,7 @@ class HeldOut:
     units: np.ndarray
     outputs: Tensor
 
-    def __getitem__(self, chosen: np.ndarray) -> "HeldOut":
+    def __getitem__(self, chosen: np.ndarray) -> HeldOut:
         outputs = self.outputs[torch.from_numpy(chosen)]
         return HeldOut(self.data[chosen], self.units[chosen], outputs)
 

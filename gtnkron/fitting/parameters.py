@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     wanted: str
     holds: Callable[[Any], bool]
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         return Rule(f"{self.wanted} or {other.wanted}", lambda v: self.holds(v) or other.holds(v))
 
 

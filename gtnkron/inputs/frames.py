@@ -27,7 +27,7 @@ class Read(NamedTuple):
 def on_grid(rows: list[Any], times: list[Times | None], names: Names, clock: Clock | None) -> Read:
     """Return cases of shape (channels, time), from their (channels, rows) and the rows' times."""
     steps, clock = place_rows(times, clock)
-    return Read(list(map(spread_rows, rows, steps)), names, clock, steps)
+    return Read(list(map(spread_rows, rows, steps, strict=True)), names, clock, steps)
 
 
 def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:

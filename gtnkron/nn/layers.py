@@ -5,7 +5,7 @@ Tokens are (batch, tokens, width). ``real=None`` means that none of them is padd
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +13,6 @@ from torch import Tensor, nn
 
 # With fewer tokens or values than these, the convolution's set-up costs more than it saves.
 MANY_TOKENS, MANY_VALUES = 256, 2**15
-
-Count = TypeVar("Count", int, Tensor)
 
 
 class Linear(nn.Linear):
@@ -116,7 +114,7 @@ def full_precision(x: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
-def ceil_div(a: Count, b: int) -> Count:
+def ceil_div[Count: (int, Tensor)](a: Count, b: int) -> Count:
     return (a + b - 1) // b
 
 

@@ -29,13 +29,13 @@ class Batch(NamedTuple):
     weights: Tensor
     static: Tensor | None = None
 
-    def with_steps(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+    def with_steps(self, move: Callable[[Tensor], Tensor]) -> Batch:
         """Apply `move` to the targets and the weights, if each step has its own."""
         if self.targets.ndim < 3:
             return self
         return self._replace(targets=move(self.targets), weights=move(self.weights))
 
-    def cut_to_series(self) -> "Batch":
+    def cut_to_series(self) -> Batch:
         return self.with_steps(lambda values: values[..., : self.x.shape[2]])
 
 

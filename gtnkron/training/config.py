@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
-
-Config = TypeVar("Config")
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +34,7 @@ class TrainingConfig:
     """The positions of the static columns that the networks read."""
 
 
-def pick(kind: type[Config], params: Mapping[str, Any], **resolved: Any) -> Config:
+def pick[Config](kind: type[Config], params: Mapping[str, Any], **resolved: Any) -> Config:
     """Return a config from the parameters that are its fields, with some of them `resolved`."""
     names = {f.name for f in fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: params[name] for name in names & params.keys()} | resolved)
