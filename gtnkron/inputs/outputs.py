@@ -69,7 +69,10 @@ def shaped_like(X: Any, cases: list[np.ndarray], schema: Schema) -> Any:
         names = schema.channel_names
         order = [names.index(str(column)) for column in X] if names else slice(None)
         rows = zip(X.to_numpy(), cases, strict=True)
-        cells = [list(map(_like_cell, row, case[order], [schema] * len(row))) for row, case in rows]
+        cells = [
+            [_like_cell(*pair, schema) for pair in zip(row, case[order], strict=True)]
+            for row, case in rows
+        ]
         return pd.DataFrame(cells, X.index, X.columns)
     if is_table(X) or getattr(X, "ndim", None) == 3:
         shape = tuple(np.shape(X))
