@@ -84,7 +84,7 @@ class Splitter:
                 break
             taken = np.bincount(self.strata[members[unit]], minlength=len(left))
             if (left > taken)[taken > 0].all():
-                held[members[unit]], left, wanted = True, left - taken, wanted - taken.sum()
+                held[members[unit]], left, wanted = True, left - taken, wanted - int(taken.sum())
         return held
 
     def sample(self, n_cases: int, rng: np.random.Generator) -> np.ndarray:

@@ -274,7 +274,7 @@ def _wanders(gaps: np.ndarray) -> bool:
 def _has_packets(counts: np.ndarray) -> bool:
     """Whether most breaks come after the same number of rows."""
     runs = np.diff(np.flatnonzero(counts > 1))
-    return len(runs) >= 3 and np.bincount(runs, minlength=4)[3:].max() > 0.7 * len(runs)
+    return len(runs) >= 3 and int(np.bincount(runs, minlength=4)[3:].max()) > 0.7 * len(runs)
 
 
 def _skips_weekdays(counts: np.ndarray) -> bool:
