@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import TransformerMixin
+from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import _check_feature_names_in
@@ -83,6 +84,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
 
     _saved_as = "SeriesEncoder"
 
+    @with_callbacks
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
         """Adapt the encoder to these series.
 
@@ -101,6 +103,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         check_params(self.get_params(deep=False))
         device, seeds = resolve_device(self.device), seeds_from(self.random_state)
         schema, panel = read_first(X, self.missing_values)
+        context = self._init_callback_context().call_on_fit_task_begin(estimator=self, X=X, y=y)
         with ordinary_torch(device), seeded(seeds, device):
             blank, codes = np.zeros(len(panel), int), check_groups(groups, len(panel))
             splitter = Splitter.from_data(Labelled(panel, blank, 1.0 + blank, blank, codes))
@@ -113,6 +116,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
             table = features.fit(panel[sample], scaler)
             novelty = fit_novelty(None, panel[sample], scaler, splitter[sample], 1, table)
         self._adopt(EncoderRecord(schema, scaler, features, novelty))
+        context.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
     def novelty(self, X: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
 
 from ..data.panel import Panel
@@ -13,7 +14,7 @@ from .compat import NotFittedError
 from .saving import SavingMixin
 
 
-class SeriesEstimator(SavingMixin, BaseEstimator):
+class SeriesEstimator(CallbackSupportMixin, SavingMixin, BaseEstimator):
     _record: Any
     """All that `fit` learned, with its `schema`. It is absent until then."""
 
