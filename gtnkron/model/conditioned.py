@@ -51,6 +51,10 @@ class Conditioned(Network):
             for features in branches or [self.backbone.features(x, lengths)]
         ]
 
+    def alone(self, static: Tensor) -> Tensor:
+        """Return the outputs of the branch that reads no series."""
+        return self.head(self._film(static, static)[1])
+
     def _film(self, x: Tensor, static: Tensor | None) -> tuple[Tensor, ...]:
         """Without `static`, every entry is unknown."""
         own = (
