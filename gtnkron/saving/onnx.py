@@ -1,13 +1,11 @@
 """Export a fitted model to ONNX."""
 
 import json
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from ..data.panel import sentinels
 from ..model.scaling import Scaler
@@ -30,8 +28,7 @@ class Blanking(nn.Module):
 
     def forward(self, series: Tensor, lengths: Tensor, static: Tensor | None = None) -> Any:
         codes = () if static is None else (self._blank_numbers(static),)
-        with _FloatDivision():
-            return self.model(self._blank(series), lengths, *codes)
+        return self.model(self._blank(series), lengths, *codes)
 
     def _blank(self, values: Tensor) -> Tensor:
         for value in self.sentinels[values.dtype]:
@@ -44,16 +41,6 @@ class Blanking(nn.Module):
         columns = self.get_submodule("model.scaler.static").columns
         is_category = torch.tensor([bool(column.categories) for column in columns])  # type: ignore[union-attr]
         return torch.where(is_category, codes, self._blank(codes))
-
-
-class _FloatDivision(TorchFunctionMode):
-    """Convert integers before `/` divides them, since PyTorch 2.7 fails to export that."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        divides = func in (Tensor.div, Tensor.__truediv__) and not kwargs
-        if divides and not args[0].is_floating_point():
-            args = (args[0].float(), args[1])
-        return func(*args, **kwargs or {})
 
 
 def to_onnx(
@@ -77,16 +64,14 @@ def to_onnx(
             "static_categories": [column.categories or None for column in columns],
         }
     batch = {0: torch.export.Dim.DYNAMIC}
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Torch's internals.
-        program = torch.onnx.export(
-            model,
-            tuple(inputs.values()),
-            input_names=list(inputs),
-            output_names=[output, "usable"],
-            dynamic_shapes=(batch,) * len(inputs),
-            dynamo=True,
-            verbose=False,
-        )
+    program = torch.onnx.export(
+        model,
+        tuple(inputs.values()),
+        input_names=list(inputs),
+        output_names=[output, "usable"],
+        dynamic_shapes=(batch,) * len(inputs),
+        verbose=False,
+    )
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, which hold local paths.
