@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from sklearn.callback import with_callbacks
 from torch import nn
 
 from ..data.panel import Panel
@@ -23,6 +25,7 @@ from ..nn.backbone import BackboneConfig
 from ..saving import format, onnx
 from ..saving.files import StrPath
 from ..tasks import Task
+from ..training.callbacks import Subtasks
 from ..training.devices import ordinary_torch, resolve_device
 from ..training.net import Net
 from .reading import SeriesEstimator, seeds_from
@@ -61,6 +64,7 @@ class NeuralEstimator(SeriesEstimator):
 
     _takes_static: ClassVar[bool] = False
 
+    @with_callbacks
     def fit(
         self,
         X: Any,
@@ -120,14 +124,17 @@ class NeuralEstimator(SeriesEstimator):
                 others = read_like(schema, X_val, owner)
                 valid = task.label(others, y_val, "y_val", None, class_weight, None)
             backbone = previous.backbone if previous else self._design(params, data.panel, task)
-            job = Job(
-                params, schema, task, backbone, panel, data, valid, device, seeds, previous, source
-            )
-            record = fit(job, began)
+            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+            given = {"estimator": self, "X": X, "y": y, "metadata": weights}
+            context = self._init_callback_context(max_subtasks=params["n_estimators"])
+            subtasks = Subtasks(self, context.call_on_fit_task_begin(**given))
+            inputs = params, schema, task, backbone, panel, data, valid
+            record = fit(Job(*inputs, device, seeds, previous, source, subtasks), began)
         if static := record.model.scaler.static:  # Its limits date from the first fit's cases.
             for cases in filter(None, (data, valid)):
                 static.warn_off_scale(cases.panel)
         self._adopt(record)
+        context.call_on_fit_task_end(**given, reconstruction_attributes={})
         return self
 
     def to_onnx(self, path: StrPath, max_length: int | None = None) -> None:
@@ -159,7 +166,9 @@ class NeuralEstimator(SeriesEstimator):
 
     @property
     def nets_(self) -> list[Net]:
-        self._placed_model()
+        self.check_is_fitted()
+        with suppress(ValueError):  # `device` may be absent, and a notebook reads every property.
+            self._placed_model()
         return self._record.nets
 
     @property

@@ -82,6 +82,8 @@ class SavingMixin:
         if state.pop("_record", None) is None:
             return state
         unsaved = {"callbacks": None} if "callbacks" in state else {}
+        # scikit-learn keeps its callbacks, and their contexts, in several attributes.
+        state = {name: value for name, value in state.items() if "_callback" not in name}
         return state | unsaved | {"_saved": tuple(self._flatten())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from ..model.features import FeatureSet
 from ..model.ridges import Table
 from ..nn.backbone import BackboneConfig
 from ..tasks import Task
+from ..training.callbacks import Subtasks
 from .record import Record
 from .ridges import FittedRidges
 from .splitter import Splitter
@@ -42,6 +43,7 @@ class Job:
     """The fit that a warm start goes on from."""
     source: Record | None
     """The model that `pretrained` names."""
+    subtasks: Subtasks
 
     @property
     def n_fits(self) -> int:

@@ -99,7 +99,7 @@ def train_networks(
             mean = mean_outputs(blank, start.networks, plan.scored)
         return Trained(start.networks, [[] for _ in start.networks], mean)
     networks, histories, outputs = [], [], []
-    observers = Observers(job.params["callbacks"] or (), job.params["verbose"])
+    observers = Observers(job.params["callbacks"] or (), job.params["verbose"], job.subtasks)
     n_holding = config.max_epochs if plan.for_good else int(HOLDING * config.max_epochs) or HOLDING
 
     def score(network: Network) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
+from sklearn.callback import CallbackContext
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -87,6 +88,37 @@ class EpochBar(Callback):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"title": self.title}  # A checkpoint of the whole net cannot hold an open stream.
+
+
+class Subtasks(Callback):
+    """Report each network and its epochs to scikit-learn's callbacks, which may stop a network."""
+
+    def __init__(self, estimator: Any, fit: CallbackContext) -> None:
+        self._estimator, self._open = estimator, [fit]
+
+    def on_train_begin(self, net: NeuralNet, **_: Any) -> None:
+        self._begin("network", net.max_epochs)
+
+    def on_epoch_begin(self, net: NeuralNet, **_: Any) -> None:
+        self._begin("epoch", 0)
+
+    def on_epoch_end(self, net: NeuralNet, **_: Any) -> None:
+        if self._end():
+            raise KeyboardInterrupt
+
+    def on_train_end(self, net: NeuralNet, **_: Any) -> None:
+        while len(self._open) > 1:  # An epoch is still open if a skorch callback stopped it.
+            self._end()
+
+    def _begin(self, name: str, n_subtasks: int) -> None:
+        self._open.append(self._open[-1].subcontext(name, max_subtasks=n_subtasks))
+        self._open[-1].call_on_fit_task_begin(estimator=self._estimator)
+
+    def _end(self) -> bool:
+        return self._open.pop().call_on_fit_task_end(estimator=self._estimator)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Callback, ()  # A checkpoint of the whole net outlives the fit.
 
 
 SCHEDULES = {"cosine": [CosineSchedule], "plateau": [PlateauSchedule], "constant": []}

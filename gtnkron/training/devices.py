@@ -82,20 +82,14 @@ class _Float32:
     def _set(self) -> None:
         self.undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        # PyTorch 2.9 added a switch for each backend. If those are used, the old getter raises.
         backends: Any = torch.backends
-        has_own = hasattr(backends, "fp32_precision")
-        switches = (backends.cuda.matmul, backends.mkldnn.matmul) if has_own else ()
-        own = [(switch, switch.fp32_precision) for switch in switches]
-        try:
-            precision = torch.get_float32_matmul_precision()
-        except RuntimeError:
-            precision = "highest"
-        if precision != "highest" or any(value in ("tf32", "bf16") for _, value in own):
-            for switch, value in own:
-                self.undo.callback(setattr, switch, "fp32_precision", value)
-            self.undo.callback(torch.set_float32_matmul_precision, precision)
+        switches = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
+        if any(switch.fp32_precision in ("tf32", "bf16") for switch in switches):
+            # The public getters give inherited values, and writing those back would pin them.
+            state = backends._get_fp32_precision_state()
+            self.undo.callback(backends._set_fp32_precision_state, state)
             torch.set_float32_matmul_precision("highest")
+            backends.mkldnn.conv.fp32_precision = "ieee"
 
 
 _FLOAT32 = _Float32()

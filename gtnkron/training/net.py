@@ -94,6 +94,8 @@ class Net(NeuralNet):
         try:
             for count, batch in enumerate(iterator, 1):  # noqa: B007
                 self.notify("on_batch_begin", batch=batch, training=training)
+                if self.module_.training != training:  # A callback that predicts leaves it off.
+                    self.module_.train(training)
                 step, row = step_fn(batch), self.history[-1]["batches"][-1]
                 scores = {f"{prefix}_loss": step["loss"]}
                 if not training:

@@ -106,8 +106,7 @@ class Adagrad(torch.optim.Adagrad):
     """Adagrad with AdamW's decoupled decay. As an L2 penalty, the default would stop learning."""
 
     def __init__(self, params: list[dict[str, Any]], lr: float, weight_decay: float) -> None:
-        on_cpu = params[0]["params"][0].is_cpu
-        super().__init__(params, lr, fused=on_cpu, foreach=not on_cpu)
+        super().__init__(params, lr, fused=not params[0]["params"][0].is_mps)  # No kernel there.
         for group in self.param_groups:
             group["decay"] = weight_decay
 

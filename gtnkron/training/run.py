@@ -15,7 +15,7 @@ from ..model.model import Model
 from ..nn.network import Network
 from .augmenting import CHANGES
 from .batches import Holdout
-from .callbacks import SCHEDULES, EpochBar, KeepBest, copied, unnamed
+from .callbacks import SCHEDULES, EpochBar, KeepBest, Subtasks, copied, unnamed
 from .config import TrainingConfig
 from .feeding import Cases, Criterion, serve
 from .net import ClassifierNet, Net, RegressorNet
@@ -28,8 +28,9 @@ Epochs = list[dict[str, Any]]
 class Observers:
     """The parameters that watch a fit, and are no part of its result."""
 
-    callbacks: Sequence[Any] = ()
-    verbose: int = 0
+    callbacks: Sequence[Any]
+    verbose: int
+    subtasks: Subtasks
 
 
 def make_net(
@@ -86,8 +87,6 @@ def train(
             "LoadInitState would give every member of the ensemble the same weights. Set "
             "n_estimators=1, or go on from a saved model with warm_start=True."
         )
-    # A user's callback may change a step, and these settings wait for the host within one.
-    waits = (config.optimizer, config.precision) == ("adagrad", "fp16")
     net = make_net(
         network,
         model,
@@ -96,7 +95,8 @@ def train(
         train_split=None if valid is None else predefined_split(_cases(valid)),
         callbacks=list(_callbacks(config, model.task.metric_name, observers, title)),
         iterator_train__holdout=holdout,
-        replay=model.scaler.device.type == "cuda" and not (observers.callbacks or waits),
+        # A user's callback may change a step, which a replay would not see.
+        replay=model.scaler.device.type == "cuda" and not observers.callbacks,
         verbose=observers.verbose,
     ).partial_fit(_cases(data))
     if net.has_diverged():
@@ -121,5 +121,6 @@ def _callbacks(
     if observers.verbose:
         yield "progress", EpochBar(title)
     yield from copied(observers.callbacks)
+    yield "subtasks", observers.subtasks
     if config.early_stopping:  # Last, so that the others see the last epoch.
         yield "stop", EarlyStopping(patience=config.n_iter_no_change, threshold=0, sink=None)

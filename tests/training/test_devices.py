@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 from gtnkron import GTNClassifier, GTNRegressor, KronTimeSegmenter, SeriesEncoder
 from gtnkron.data import memory
@@ -59,7 +60,7 @@ def test_a_containers_memory_limit_counts(own, folder, files, tmp_path, monkeypa
         GTNClassifier(d_model=4096, pretrained=False).fit(X, y)
 
 
-@pytest.mark.parametrize(
+other_estimators = pytest.mark.parametrize(
     ("model", "labels"),
     [
         (small(GTNRegressor, max_epochs=1, pretrained=True), y[:8]),
@@ -71,6 +72,17 @@ def test_a_containers_memory_limit_counts(own, folder, files, tmp_path, monkeypa
     ],
     ids=["regressor", "segmenter", "encoder"],
 )
+
+
+@other_estimators
+def test_a_notebook_shows_a_model_whose_device_is_absent(model, labels):
+    model = clone(model).fit(X[:8], labels).set_params(device="cuda:99")
+    assert "n_channels_" in model._repr_html_()
+    with pytest.raises(ValueError, match="device='cuda:99'"):
+        model.novelty(X[:1])
+
+
+@other_estimators
 def test_the_callers_default_device_changes_nothing(model, labels, tmp_path):
     def results():
         model.fit(X[:8], labels).to_safetensors(tmp_path / "model")
@@ -84,23 +96,42 @@ def test_the_callers_default_device_changes_nothing(model, labels, tmp_path):
     np.testing.assert_equal(inside, results())
 
 
+@pytest.fixture
+def _own_precision():
+    state = torch.backends._get_fp32_precision_state()
+    yield
+    torch.backends._set_fp32_precision_state(state)
+
+
+@pytest.mark.usefixtures("_own_precision")
+@pytest.mark.parametrize("reduced", ["tf32", "bf16"])
+def test_precision_still_follows_the_callers_switch_after_a_prediction(fitted, reduced):
+    backends, expected = torch.backends, fitted.predict_proba(X)
+    switches = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
+    backends.fp32_precision = reduced
+    assert_close(fitted.predict_proba(X), expected, 0)
+    with inference(CPU):
+        assert {switch.fp32_precision for switch in switches} == {"ieee"}
+    assert backends.mkldnn.matmul.fp32_precision == reduced
+    backends.fp32_precision = "ieee"
+    assert {switch.fp32_precision for switch in switches} == {"ieee"}
+    backends.fp32_precision = "tf32"
+    assert {switch.fp32_precision for switch in switches} == {"tf32"}
+
+
+@pytest.mark.usefixtures("_own_precision")
 @pytest.mark.parametrize("switch", ["global", "backend"])
 def test_the_callers_tf32_is_off_until_the_last_user_has_left(switch):
     matmul = torch.backends.cuda.matmul
-    if switch == "backend" and not hasattr(torch.backends, "fp32_precision"):
-        pytest.skip("needs PyTorch 2.9")
     name, on = ("allow_tf32", True) if switch == "global" else ("fp32_precision", "tf32")
     first, second = inference(CPU), inference(CPU)
-    try:
-        setattr(matmul, name, on)
-        with ThreadPoolExecutor(1) as other:
-            other.submit(first.__enter__).result()
-            with second:
-                other.submit(first.__exit__, None, None, None).result()
-                assert not matmul.allow_tf32
-        assert getattr(matmul, name) == on
-    finally:
-        torch.set_float32_matmul_precision("highest")
+    setattr(matmul, name, on)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert not matmul.allow_tf32
+    assert getattr(matmul, name) == on
 
 
 def test_padding_a_batch_for_a_graph_keeps_the_loss_of_its_steps():

@@ -207,3 +207,15 @@ def test_a_regressors_net_and_its_scores_are_in_the_targets_units(caching):
     for name in ("EpochScoring", "BatchScoring"):
         assert reg.history_[-1][name] == pytest.approx(-error, rel=1e-3)
     assert net.partial_fit(X, target, epochs=10).score(X, target) > 0.8
+
+
+def test_scoring_each_batch_leaves_dropout_on():
+    modes = []
+
+    class Watch(callbacks.Callback):
+        def on_grad_computed(self, net, **_):
+            modes.extend(module.training for module in net.module_.modules())
+
+    scoring = callbacks.BatchScoring("accuracy", on_train=True, use_caching=False)
+    quick(scoring, Watch(), max_epochs=2, batch_size=6).fit(X, y)
+    assert set(modes) == {True}
