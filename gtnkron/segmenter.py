@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import Tags
 
 from .data.panel import Panel
 from .estimators.architectures import KronTimeMixin
@@ -230,6 +231,12 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         if not labelled:
             raise ValueError("Every labelled recording has a sample_weight of zero.")
         return float(right / labelled)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.target_tags.single_output = False  # One label for a whole recording is refused.
+        return tags
 
     def _answers(self, items: Any) -> list[Answer]:
         panel, windowed = self._read(items), self._predictor(self._placed_model())

@@ -3,6 +3,7 @@ import pytest
 import sklearn.exceptions
 import sktime.exceptions
 from sklearn.base import clone
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sktime.base import load
 from sktime.utils.estimator_checks import check_estimator
@@ -22,6 +23,11 @@ X, y = waves()
 
 SKLEARN_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "Minibatches differ when a case is repeated.",
+}
+
+SEGMENTER_FAILURES = {
+    "check_sample_weights_pandas_series": "One plain DataFrame may be one recording or several.",
+    "check_sample_weights_not_an_array": "An array of recordings must have a shape.",
 }
 
 ENCODER_FAILURES = {
@@ -46,6 +52,36 @@ ENCODER_FAILURES = {
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+class Spreading(KronTimeSegmenter):
+    """The checks give one label for each row of X. Give it to each of that row's steps."""
+
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(X, self._spread(X, y), sample_weight)
+
+    def score(self, X, y):
+        return super().score(X, self._spread(X, y))
+
+    def _spread(self, X, y):
+        n_steps = (X if hasattr(X, "shape") else np.asarray(X)).shape[-1]
+        return None if y is None else np.c_[np.asarray(y)][:, :1].repeat(n_steps, 1)
+
+
+@parametrize_with_checks(
+    [Spreading(d_model=8, n_heads=2, d_ff=8, max_epochs=1, augment=False, random_state=0)],
+    expected_failed_checks=lambda _: SKLEARN_FAILURES | SEGMENTER_FAILURES,
+)
+def test_scikit_learn_checks_with_a_label_for_each_step(estimator, check):
+    check(estimator)
+
+
+def test_the_segmenter_refuses_the_targets_that_its_tags_rule_out():
+    tags = get_tags(KronTimeSegmenter()).target_tags
+    assert (tags.required, tags.single_output, tags.multi_output) == (True, False, True)
+    for labels, message in [(None, "requires y"), (y, "a label for each of its steps")]:
+        with pytest.raises(ValueError, match=message):
+            KronTimeSegmenter().fit(X, labels)
 
 
 @pytest.mark.parametrize(
