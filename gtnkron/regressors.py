@@ -16,12 +16,13 @@ from .estimators.architectures import GTNMixin, KronTimeMixin
 from .estimators.cases import CaseEstimator
 from .estimators.compat import SktimeMixin
 from .estimators.docstrings import with_shared_docs
-from .fitting.outliers import saturate_stray_targets
-from .inputs.labels import check_order
+from .inputs.labels import check_order, check_weights
 from .model.conformal import Intervals
-from .model.scaling import Mapped
+from .model.scaling import Mapped, Scaler, map_cases
 from .model.screen import Screened
 from .tasks import Regression, Task
+from .tasks.columns import read_numbers
+from .views.plain import Statistics
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -92,11 +93,45 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
         ratios = np.maximum(panel.lengths / longest, shortest / panel.lengths)
         return np.where(ratios >= 2, ratios - 1, 0)
 
-    def _check_targets(self, panel: Panel, y: Any) -> Any:
-        return saturate_stray_targets(panel, y)
+    def _check_targets(self, panel: Panel, y: Any, sample_weight: Any) -> None:
+        """Refuse a code such as -999, which would outweigh all other cases in a squared loss."""
+        values = read_numbers(y, len(panel), "y")
+        counted = check_weights(sample_weight, len(panel)) > 0
+        for column in np.where(counted, values.T, np.nan):
+            for far in map(_lone_top, (column, -column)):
+                if far.any() and not _stand_out(panel, far):
+                    raise ValueError(
+                        f"Cases {np.flatnonzero(far)[:20].tolist()} have the target "
+                        f"{column[far][0]:g}, far beyond all others, though nothing in X sets them "
+                        "apart. If it means unknown, leave them out or give them a sample_weight "
+                        "of 0. If it is real, fit a transform of y, such as np.arcsinh(y)."
+                    )
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
         return Regression.from_targets(y, panel, sample_weight)
+
+
+def _lone_top(column: np.ndarray) -> np.ndarray:
+    """Mark the largest value, if few cases have it and no tail leads up to it."""
+    top = np.fmax.reduce(column)
+    far, rest = column == top, column[column < top]
+    if len(rest) < max(9, 20 * (far.sum() - 1)) or not 0 < 4 * np.ptp(rest) < top - rest.max():
+        return np.zeros_like(far)
+    # A heavy tail has wide gaps of its own, and more so among few cases.
+    middle = np.median(rest)
+    reach, usual = rest.max() - middle, np.median(abs(rest - middle))
+    thinness = usual / reach if reach > usual else 1
+    return far & ((top - middle) * thinness ** (1 + 50 / len(rest)) > reach)
+
+
+def _stand_out(panel: Panel, marked: np.ndarray) -> bool:
+    """Whether a statistic or a static column is twice as unusual in these cases as in any other."""
+    view, scaler = Statistics(panel.n_channels), Scaler.from_data(panel, scale=True)
+    rows = map_cases(lambda batch: view(*batch[:2]).flatten(1), panel, scaler).rows.numpy()
+    if (static := scaler.load_static(panel)) is not None:
+        rows = np.column_stack([rows, static])
+    scores = (rows - rows[~marked].mean(0)) / (rows[~marked].std(0) + 1e-3)
+    return abs(scores[marked].mean(0)).max() * marked.sum() ** 0.5 > 2 * abs(scores[~marked]).max()
 
 
 @with_shared_docs

@@ -117,7 +117,7 @@ class NeuralEstimator(SeriesEstimator):
             else:
                 schema, panel = read_first(X, self.missing_values, self._takes_static)
                 schema, panel = match_channels(source, schema, panel) if source else (schema, panel)
-            y = self._check_targets(panel, y)
+            self._check_targets(panel, y, sample_weight)
             task = previous.model.task if previous else self._find_task(panel, y, sample_weight)
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
             if X_val is not None or y_val is not None:
@@ -181,9 +181,8 @@ class NeuralEstimator(SeriesEstimator):
             )
         return score
 
-    def _check_targets(self, panel: Panel, y: Any) -> Any:
-        """Return y as it should train."""
-        return y
+    def _check_targets(self, panel: Panel, y: Any, sample_weight: Any) -> None:
+        """Raise if y is valid for the task, but would spoil the fit."""
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
         raise NotImplementedError
