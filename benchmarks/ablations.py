@@ -38,6 +38,6 @@ def parts(clf: Any, X: list[np.ndarray], y: np.ndarray) -> dict[str, float]:
     _, usable, faulty = clf._record.model.map(lambda batch: batch.x[:, 0, 0], clf._read(X))
     return {
         "n_unusable": int((~usable).sum()),
-        "n_faulty": int((usable & faulty).sum()),
+        "n_faulty": int((usable & faulty.any(1)).sum()),
         "network_accuracy": 100 * np.mean(clf.classes_[clf.nets_[0].predict(X)] == y),
     }

@@ -91,7 +91,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
         """Return how far each case is over twice as long as any in training, or under half."""
         shortest, longest = self._record.model.scaler.screen.length_span.tolist()
         ratios = np.maximum(panel.lengths / longest, shortest / panel.lengths)
-        return np.where(ratios >= 2, ratios - 1, 0)
+        return np.where((ratios >= 2) & ~panel.is_empty, ratios - 1, 0)
 
     def _check_targets(self, panel: Panel, y: Any, sample_weight: Any) -> None:
         """Refuse a code such as -999, which would outweigh all other cases in a squared loss."""

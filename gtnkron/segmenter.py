@@ -243,13 +243,14 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         with inference(windowed.model.device):
             answers = windowed.label(panel)
         # Absent rows and the NaN that pad the end are no cause for a warning.
-        answered, faulty = np.ones(len(panel), bool), np.zeros(len(panel), bool)
+        answered = np.ones(len(panel), bool)
+        faulty = np.zeros((len(panel), panel.n_channels), bool)
         for i, answer in enumerate(answers):
             steps = np.arange(len(answer.answered))[answer.steps]
             steps = steps[steps < panel.lengths[i]]
-            answered[i], faulty[i] = answer.answered[steps].all(), answer.faulty[steps].any()
-        marked = np.flatnonzero(faulty if answered.all() else ~answered)
-        warn_of_faults(f"Recordings {marked[:20].tolist()} have", answered, faulty)
+            answered[i], faulty[i] = answer.answered[steps].all(), answer.faulty[steps].any(0)
+        marked = np.flatnonzero(faulty.any(1) if answered.all() else ~answered)[:20].tolist()
+        warn_of_faults(f"Recordings {marked} have", answered, faulty, panel.channel_names)
         return answers
 
     def _codes(self, answer: Answer) -> np.ndarray:

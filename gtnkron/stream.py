@@ -34,7 +34,7 @@ class Stream:
         self._tail = np.empty((self._schema.n_channels, 0), np.float32)
         # From step `_first` on: the faded sums of `Windowed.answer`, and the classes already fixed.
         self._first, self._last_code = 0, None
-        self._sums = np.zeros((0, self._task.n_outputs + 3), np.float32)
+        self._sums = np.zeros((0, self._task.n_outputs + len(self._tail) + 2), np.float32)
         self._codes = np.zeros(0, int)
         # The steps and the index of the rows that have had no answer yet.
         self._rows = np.zeros(0, int)
@@ -53,7 +53,7 @@ class Stream:
             (channels, steps), or a frame with a column a channel; of any length. NaN is missing,
             and so are rows that a time index skips.
         """
-        values, intervals, index, recent = read_chunk(chunk, self._schema, self._recent)
+        values, intervals, index, recent = read_chunk(chunk, self._schema, self._recent, self._tail)
         if self._n_steps and (index is None) != (self._index is None):
             raise ValueError("Pass a stream either arrays or frames, and not both.")
         self._recent = recent
@@ -110,7 +110,8 @@ class Stream:
         if until <= start:
             return
         sums = self._sums[len(self._codes) : stop - self._first]
-        codes = smoothed_codes(sums[:, :-3] / sums[:, -1:], self._task, self._last_code, ends)
+        probabilities = sums[:, : self._task.n_outputs] / sums[:, -1:]
+        codes = smoothed_codes(probabilities, self._task, self._last_code, ends)
         self._codes = np.concatenate([self._codes, codes[: until - start]])
         self._last_code = self._codes[-1]
 
@@ -121,8 +122,9 @@ class Stream:
         values, codes = self._sums[steps, :-1] / self._sums[steps, -1:], self._codes[steps]
         self._sums, self._codes = self._sums[n_steps:], self._codes[n_steps:]
         self._first += n_steps
-        warn_of_faults("The stream has", values[:, -1] > 0.5, values[:, -2] > 0)
-        answers = values[:, :-2] if self.probabilities else self._task.classes[codes]
+        probabilities, faulty, answered = np.split(values, [self._task.n_outputs, -1], 1)
+        warn_of_faults("The stream has", answered > 0.5, faulty > 0, self._schema.channel_names)
+        answers = probabilities if self.probabilities else self._task.classes[codes]
         if self._index is None:
             return answers
         index, self._index = self._index[:n_rows], self._index[n_rows:]

@@ -1,5 +1,7 @@
 """`SeriesEncoder` inside scikit-learn's and sktime's pipelines."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from sktime.classification.compose import ClassifierPipeline
 from sktime.transformations.exponent import ExponentTransformer
 
 from gtnkron import GTNClassifier, SeriesEncoder
+from gtnkron.inputs.schema import read_first
 from tests.helpers import assert_close, frames, nested, ragged, small, waves
 
 X, y = waves(8, length=20)
@@ -46,3 +49,16 @@ def test_sktime_pipelines_keep_cases_whole(cases):
 def test_sktime_refuses_it_where_it_would_take_steps_for_cases():
     with pytest.raises(TypeError, match="must be transformers"):
         ClassifierPipeline(GTNClassifier(), [SeriesEncoder()])
+
+
+def test_one_recording_as_a_flat_table_gets_a_warning():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 8))).add_prefix("s")
+    timed = table.set_axis(pd.date_range("2024", periods=90, freq="s"))
+    for recording in (timed, table.set_axis(list("abcdefgh"), axis=1)):
+        with pytest.warns(UserWarning, match=r"90 cases of 8 step.*pass \[X\]"):
+            SeriesEncoder().fit(recording)
+    with pytest.warns(UserWarning, match=r"pass \[X\]"):
+        small(GTNClassifier, max_epochs=1).fit(timed, np.arange(90) % 2)
+    with warnings.catch_warnings(action="error"):
+        for cases in ([timed], table, table.rename_axis("patient"), timed.T):
+            read_first(cases)

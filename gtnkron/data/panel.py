@@ -88,6 +88,14 @@ class Panel:
     def n_values(self) -> int:
         return self.n_channels * int(self.lengths.sum())
 
+    @property
+    def is_empty(self) -> np.ndarray:
+        """Mark the cases that have only static values. Each is one missing step."""
+        empty = (self.lengths == 1) & (self.static is not None)
+        if empty.any():
+            empty[empty] = np.isnan(self.read(np.flatnonzero(empty))).all((1, 2))
+        return empty
+
     @cached_property
     def dtype(self) -> np.dtype:
         """float32, or float64 where float32 would lose digits before the data is centred."""

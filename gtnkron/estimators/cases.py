@@ -207,7 +207,7 @@ class CaseEstimator(NeuralEstimator):
         panel, model = self._read(X), self._placed_model()
         with inference(model.device):
             mapped = model.map(function, panel)
-        warn_unusable(mapped.usable, mapped.faulty, outcome)
+        warn_unusable(mapped.usable, mapped.faulty, panel.channel_names, outcome)
         if model.scaler.static:
             model.scaler.static.warn_off_scale(panel)
         return mapped
@@ -221,9 +221,7 @@ class CaseEstimator(NeuralEstimator):
                 case = model.scaler.load(panel, index)
                 x = case.x if case.lengths is None else case.x[..., : int(case.lengths)]
                 start = 0 if case.starts is None else int(case.starts)
-                results.append(
-                    function(Screened(x, None, lost=case.lost, static=case.static), start)
-                )
+                results.append(function(case._replace(x=x, lengths=None, seen=None), start))
         return results
 
     def _backbones(self) -> list[Any]:

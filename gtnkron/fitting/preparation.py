@@ -41,7 +41,7 @@ def prepare(job: Job) -> tuple[Split, Model]:
 
 def _without_faults(data: Labelled, previous: Record) -> Labelled:
     """Leave out a few cases that `predict` would set aside, or they would widen the limits."""
-    _, usable, _ = map_cases(lambda batch: batch.x[:, 0, 0], data.panel, previous.model.scaler)
+    _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], data.panel, previous.model.scaler)
     if usable.all() or (~usable).sum() > FEW_FAULTS * previous.experience.n_cases:
         return data
     if np.isin(previous.experience.fingerprints, fingerprints(data.panel)).all():
@@ -51,7 +51,7 @@ def _without_faults(data: Labelled, previous: Record) -> Labelled:
             "Every new case is missing, stuck, or far stronger or weaker than the earlier ones. "
             "Check the units and the sensors. If they are right, pass the earlier cases too."
         )
-    warn_unusable(usable, np.zeros_like(usable), "no part in training")
+    warn_unusable(usable, np.zeros_like(faulty), None, "no part in training")
     return data[usable]
 
 
@@ -84,7 +84,7 @@ def _usable(valid: Labelled, scaler: Scaler) -> Labelled:
     _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, scaler)
     if not usable.any():
         raise ValueError("No case in the validation data is usable. Check its units and sensors.")
-    warn_unusable(usable, faulty, "no part in validation")
+    warn_unusable(usable, faulty, valid.panel.channel_names, "no part in validation")
     return valid[usable]
 
 

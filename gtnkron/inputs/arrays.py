@@ -32,9 +32,16 @@ def is_table(X: Any) -> bool:
 
 
 def as_panel(
-    X: Any, channel_names: Names = None, clock: Clock | None = None, missing_values: Any = ()
+    X: Any,
+    channel_names: Names = None,
+    clock: Clock | None = None,
+    missing_values: Any = (),
+    has_static: bool = False,
 ) -> Panel:
-    """Check X and describe it. Its channels follow `channel_names`, and its times `clock`."""
+    """Check X and describe it. Its channels follow `channel_names`, and its times `clock`.
+
+    Both are None at fit. If X `has_static` columns, a case without readings is one missing step.
+    """
     X = foreign.convert(X)
     if isinstance(X, Panel):
         return X
@@ -48,9 +55,12 @@ def as_panel(
         read = _from_collection(list(X), channel_names, clock)
     else:
         read = Read(_from_array(X))
+    if has_static and isinstance(read.cases, list):
+        cases = [c if c.shape[1] else np.full((c.shape[0], 1), np.nan, "f4") for c in read.cases]
+        read = read._replace(cases=cases)
     rows, lengths = np.arange(len(read.cases)), _lengths(read.cases)
     panel = Panel(rows=rows, lengths=lengths, ids=case_ids(X), **read._asdict())
-    return _find_missing(panel.blanking(as_missing(missing_values)))
+    return _find_missing(panel.blanking(as_missing(missing_values)), has_static)
 
 
 def case_ids(X: Any) -> pd.Index | None:
@@ -122,9 +132,9 @@ def _from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
 def _from_collection(items: list[Any], order: Names, clock: Clock | None) -> Read:
     if not items:
         raise ValueError("X has no cases.")
-    items, names = list(map(foreign.convert_case, items)), None
-    if isinstance(items[0], pd.DataFrame):
-        names = frames.choose_names(items[0].columns, order)
+    items = list(map(foreign.convert_case, items))
+    first = next((item for item in items if isinstance(item, pd.DataFrame)), None)
+    names = None if first is None else frames.choose_names(first.columns, order)
     cases, columns, places = [], None, None
     times: list[Times | None] = []
     for i, item in enumerate(items):
@@ -133,6 +143,11 @@ def _from_collection(items: list[Any], order: Names, clock: Clock | None) -> Rea
         if isinstance(item, pd.DataFrame):
             if columns is None or not item.columns.equals(columns):
                 columns, places = item.columns, frames.positions(item.columns, names, owner)
+            if order == () and isinstance(places, list):
+                raise ValueError(
+                    f"{owner} has its columns in another order than the frames before it, and the "
+                    "model was fitted without names. Give every frame the order used at fit."
+                )
             cases.append(frame_values(item, owner).T[places])
             continue
         if hasattr(item, "columns"):  # As an array, its rows would be taken for channels.
@@ -164,7 +179,7 @@ def _lengths(cases: Any) -> np.ndarray:
     return np.full(len(cases), [shape[1] for shape in shapes])
 
 
-def _find_missing(panel: Panel) -> Panel:
+def _find_missing(panel: Panel, may_be_empty: bool) -> Panel:
     """Refuse inf, take trailing NaN off the lengths, and note whether other NaN remain."""
     lengths, has_gaps = panel.lengths.copy(), False
     for indices in panel.chunks():
@@ -180,8 +195,8 @@ def _find_missing(panel: Panel) -> Panel:
             )
         steps, missing = np.arange(x.shape[2]), np.isnan(x)
         seen = ~missing.all(1) & (steps < lengths[indices, None])
-        if not seen.any(1).all():
+        if not may_be_empty and not seen.any(1).all():
             raise ValueError(f"Case {indices[seen.any(1).argmin()]} is all NaN. Remove it.")
-        lengths[indices] = x.shape[2] - seen[:, ::-1].argmax(1)
+        lengths[indices] = (seen * (steps + 1)).max(1).clip(min=1)
         has_gaps |= bool((missing.any(1) & (steps < lengths[indices, None])).any())
     return replace(panel, lengths=lengths, has_gaps=has_gaps)

@@ -46,19 +46,19 @@ def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
             channels[i] = spread_rows(as_numbers(channels[i], "X"), at)
     cases = []
     for i, row in enumerate(cells):
-        if clock and clock.period:
-            _check_aligned(row, clock, i)
+        _check_aligned(row, clock, i)
         cases.append(_stack(channels[i * width : (i + 1) * width], names, i))
     return Read(cases, names, clock)
 
 
 def _stack(channels: list[Any], names: tuple[str, ...], case: int) -> np.ndarray:
     shapes = [own.shape if isinstance(own, np.ndarray) else np.shape(own) for own in channels]
-    if not (longest := max(shapes)):
-        raise ValueError(f"Case {case} has no series in {list(names)}. Remove it.")
+    longest = max(*shapes, (0,))
     for i, shape in enumerate(shapes):
         if shape == longest:
             continue
+        if not shape and not longest[0] and pd.notna(channels[i]):
+            raise ValueError(f"Case {case} has one value in {names[i]!r}, and not a series.")
         if shape or not pd.isna(channels[i]):
             raise ValueError(
                 f"The channels of case {case} have different lengths: {names[i]!r} has "
@@ -70,12 +70,14 @@ def _stack(channels: list[Any], names: tuple[str, ...], case: int) -> np.ndarray
     return as_numbers(channels, f"Case {case}")
 
 
-def _check_aligned(cells: np.ndarray, clock: Clock, case: int) -> None:
-    indexes = [cell.index for cell in cells if isinstance(cell, pd.Series)]
+def _check_aligned(cells: np.ndarray, clock: Clock | None, case: int) -> None:
+    indexes = [cell.index for cell in cells if isinstance(cell, pd.Series) and len(cell)]
     if all(index.equals(indexes[0]) for index in indexes[1:]):
         return
     firsts = read_times(pd.Index([i.min() for i in indexes], name=indexes[0].name), "a cell of X")
-    if firsts and np.ptp(firsts.values) > 0.9 * clock.period:
+    if firsts and clock and firsts.unit != clock.unit:
+        clock = place_rows([read_times(indexes[0], "a cell of X")], None)[1]
+    if firsts and clock and clock.period and np.ptp(firsts.values) > 0.9 * clock.period:
         raise ValueError(
             f"The channels of case {case} start at different times. Align them on one index, as "
             "pd.concat(channels, axis=1) does, and pass a list of such frames."

@@ -1,12 +1,14 @@
 """Get real numbers out of arrays and frames, or say what is in the way."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean")
+NUMBERS = (Real, Decimal, np.bool_)
 
 
 def holds_numbers(column: Any) -> bool:
@@ -14,7 +16,8 @@ def holds_numbers(column: Any) -> bool:
     if column.dtype.kind in "fiub":
         return True
     known = np.asarray(column[~pd.isna(column)])
-    return not known.size or pd.api.types.infer_dtype(known) in NUMBER_KINDS
+    # numpy counts its durations as integers.
+    return all(issubclass(t, NUMBERS) and t is not np.timedelta64 for t in set(map(type, known)))
 
 
 def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Read X as the training data was read, and say how it differs from that."""
 
-import warnings
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,12 @@ import pandas as pd
 
 from ..data.panel import Clock, Panel
 from ..data.schema import Schema
+from ..exceptions import warn
 from .arrays import as_panel, case_ids, is_table
-from .foreign import convert
+from .foreign import TIME_NAME, convert
 from .numbers import as_missing
 from .static import check_no_static, find_static, split_static
+from .timeline import parse_times
 
 
 def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[Schema, Panel]:
@@ -22,7 +24,12 @@ def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[
         check_no_static(whole)
     names = find_static(whole, codes=True) if static else ()
     X, columns = split_static(whole, names, missing_values)
-    panel = _with_static(as_panel(X, missing_values=missing_values), whole, columns)
+    panel = as_panel(X, missing_values=missing_values, has_static=bool(names))
+    panel = _with_static(panel, whole, columns)
+    if panel.is_empty.all():
+        raise ValueError("Every series in X is empty or all NaN. At least one needs readings.")
+    if isinstance(X, pd.DataFrame) and is_table(X):
+        _check_rows_are_cases(X)
     if panel.channel_names is None:
         _check_layout(panel)
     return Schema(
@@ -42,8 +49,9 @@ def _with_static(panel: Panel, X: Any, static: pd.DataFrame | None) -> Panel:
 
 
 def conform(schema: Schema, X: Any) -> Panel:
-    clock = schema.clock and Clock(*schema.clock)
-    return as_panel(X, schema.channel_names, clock, schema.missing_values)
+    # Given None for the names or the clock, the cases of X would agree on one among themselves.
+    names, clock = schema.channel_names or (), Clock(*schema.clock or ("", 0.0))
+    return as_panel(X, names, clock, schema.missing_values, bool(schema.static))
 
 
 def read_like(schema: Schema, X: Any, owner: str) -> Panel:
@@ -103,6 +111,24 @@ def _cure(schema: Schema, X: Any, panel: Panel) -> str:
     return "Pass the same channels, with NaN for any that was not recorded."
 
 
+def _check_rows_are_cases(X: pd.DataFrame) -> None:
+    """Look for signs that a flat table is one recording: times down it, or sensors across it."""
+    n_stems = len({re.sub(r"[\W\d]", "", str(column)) for column in X.columns})
+    has_sensors = n_stems > 1 and len(X) > 10 * X.shape[1]
+    if (_is_time(X.index) or has_sensors) and not _is_time(X.columns):
+        warn(
+            f"X is a flat table, so it is read as {len(X):,} cases of {X.shape[1]:,} step(s), one "
+            "for each row. If it is one recording with a column for each channel, pass [X], or cut "
+            "it into cases: [X.iloc[i : i + size] for i in range(0, len(X), size)]. If each row "
+            "is a case, pass X.to_numpy()."
+        )
+
+
+def _is_time(index: pd.Index) -> bool:
+    is_dated = index.dtype.kind in "Mmf" or isinstance(index, pd.PeriodIndex)
+    return is_dated or bool(TIME_NAME.match(str(index.name))) or parse_times(index) is not None
+
+
 def _check_layout(panel: Panel) -> None:
     """Look for signs that the cases are (time, channels)."""
     longest, cure = panel.lengths.max(), "pass X.transpose(0, 2, 1) or [case.T for case in X]."
@@ -116,10 +142,9 @@ def _check_layout(panel: Panel) -> None:
                 f"(time, channels), {cure} If not, name the channels: pass a list of DataFrames."
             )
     if panel.n_channels > max(32, 10 * longest):
-        warnings.warn(
+        warn(
             f"X has {panel.n_channels:,} channels of {longest} step(s). If its cases are "
-            f"(time, channels), {cure}",
-            stacklevel=4,
+            f"(time, channels), {cure}"
         )
 
 

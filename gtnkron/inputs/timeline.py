@@ -2,7 +2,8 @@
 
 Rows follow their times. Where the times lie on a grid, an absent row becomes NaN, and all cases
 must share the grid's rate. Times that are irregular only order the rows. Each case says whether
-it lies on a grid, and the training cases' majority settles it for all later ones.
+it lies on a grid, and the training cases' majority settles it for all later ones. If training had
+no such times, each later case settles it alone.
 """
 
 import math
@@ -79,21 +80,22 @@ def place_rows(
 ) -> tuple[list[np.ndarray | None], Clock | None]:
     """Return each row's step, or None for a case whose rows are its steps, and the common clock.
 
-    `clock` is the training data's. `cases` names the case of each item, if that is not its place.
+    `clock` is the training data's, or None if this is the training data. `cases` names the case of
+    each item, if that is not its place.
     """
     timed: dict[int, _Intervals] = {}
     last = None
     for i, item in enumerate(times):
         if item and len(item.values) > 1:  # Neighbours often have equal times: analyse them once.
             timed[i] = last = last if last and last.describes(item) else _Intervals(item)
-    units = {item.unit for item in timed.values()}
+    units = [] if clock else dict.fromkeys(item.unit for item in timed.values())
     clocks = {unit: _common_clock([t for t in timed.values() if t.unit == unit]) for unit in units}
     clocks |= {clock.unit: clock} if clock else {}
     steps: list[np.ndarray | None] = [None] * len(times)
     placed: dict[_Intervals, np.ndarray | None] = {}
     for i, intervals in timed.items():
         if intervals not in placed:
-            expected = clocks[intervals.unit]
+            expected = clocks.get(intervals.unit) or _common_clock([intervals])
             source = "the training data has" if expected is clock else "most cases have"
             placed[intervals] = intervals.steps(
                 expected, f"Case {cases[i] if cases else i}", source

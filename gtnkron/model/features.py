@@ -69,6 +69,8 @@ class Features(nn.Module):
             values = values.masked_fill(
                 lost if values.shape[1] > 1 else lost.any(1, keepdim=True), math.nan
             )
+        if batch.static is not None and batch.empty is not None:
+            values = values.masked_fill(batch.empty[:, None, None], math.nan)
         return values.flatten(1)
 
     def transform(self, raw: Tensor) -> Tensor:
@@ -134,11 +136,13 @@ class FeatureSet(nn.ModuleDict):
         memory.check_views(self.views, panel, scaler.device)
         largest = max(view.activations(math.ceil(panel.lengths.mean())) for view in self.views)
         size = np.clip(memory.BATCH_FLOATS // largest, 4, 32)
-        some = panel[torch.randperm(len(panel))[:size].numpy()]
+        some = panel if panel.is_empty.all() else panel[~panel.is_empty]
+        some = some[torch.randperm(len(some))[:size].numpy()]
         sample = [scaler.load(some, indices) for indices in some.chunks()]
         lost = torch.zeros(1, panel.n_channels, 1, dtype=torch.bool)
         if panel.has_gaps:
             lost = torch.cat([scaler.screen.load(panel, i).lost for i in panel.chunks()])  # type: ignore[misc]
+            lost = lost[torch.from_numpy(~panel.is_empty[np.concatenate([*panel.chunks()])])]
         axes = _principal_axes(sample)
         for part in self.to(scaler.device).eval().parts.values():
             part.fit_view(sample, axes, lost)

@@ -11,7 +11,7 @@ from ..data import memory
 from ..data.panel import Panel
 from ..nn.network import Network
 from ..tasks import Task
-from .conditioned import arguments
+from .conditioned import Conditioned, arguments
 from .conformal import Conformal
 from .features import FeatureSet
 from .novelty import Novelty
@@ -75,21 +75,26 @@ class Model(nn.Module):
         batch = self.scaler(x, lengths)
         if self.scaler.static:
             batch = batch._replace(static=self.scaler.static(codes))
-        return self.task.restore(self.answer(batch)), batch.seen.any(1)
+        usable = batch.usable(batch.seen.any(1, keepdim=True))[:, 0]
+        return self.task.restore(self.answer(batch)), usable
 
     def answer(self, batch: Screened) -> Tensor:
         """Return the values for scaled series, and the prior where nothing was usable."""
         values = self.task.link(self.outputs(batch))
         if batch.seen is None:
             return values
-        return torch.where(self.task.answerable(batch.seen), values, self.prior)
+        return torch.where(batch.usable(self.task.answerable(batch.seen)), values, self.prior)
 
     def outputs(self, batch: Screened) -> Tensor:
         """Return the blended outputs, such as logits. A part without weight is not computed."""
         base = outputs = self.task.unlink(self.prior)
         for network in self.members if self.blend.networks else ():
             weight = self.blend.networks / len(self.members)
-            outputs = outputs + weight * (network(*arguments(network, batch)) - base)
+            own = network(*arguments(network, batch))
+            if batch.static is not None and batch.empty is not None:
+                alone = network.alone(batch.static) if isinstance(network, Conditioned) else base
+                own = torch.where(batch.empty[:, None], alone, own)
+            outputs = outputs + weight * (own - base)
         if self.ridges and self.blend.ridges:
             table = self.features(batch, self.ridges.views)
             outputs = outputs + self.blend.ridges * self.ridges(table)

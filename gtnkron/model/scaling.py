@@ -96,7 +96,8 @@ class Scaler(nn.Module):
             batch = Screened(*map(torch.from_numpy, (panel.read(indices), panel.lengths[indices])))
             if panel.has_gaps:
                 held = held_values(*batch[:2])  # type: ignore[arg-type]
-                batch = batch._replace(seen=held.any(1), lost=~held.any(2, keepdim=True))
+                seen, lost = held.any(1), ~held.any(2, keepdim=True)
+                batch = batch._replace(seen=seen, lost=lost, empty=~seen.any(1))
         is_padded = batch.lengths is not None and batch.lengths.min() < batch.x.shape[2]
         return self._scale(batch if is_padded else batch._replace(lengths=None))
 
@@ -108,16 +109,17 @@ class Scaler(nn.Module):
         exporting = torch.compiler.is_compiling()
         has_gaps = batch.seen is not None and (exporting or bool(batch.x.isnan().any()))
         x = batch.x.to(self.center.device)
-        lengths, seen, lost = (t if t is None else t.to(self.device) for t in batch[1:4])
+        marks = (*batch[1:4], batch.empty)
+        lengths, seen, lost, empty = (t if t is None else t.to(self.device) for t in marks)
         x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
         x = x.clamp(-LIMIT, LIMIT).float().to(self.device)
         x = bridge_gaps(x, lengths) if has_gaps else x
         x = standardize(x, lengths)[0] if self.per_case else x
-        return batch._replace(x=x, lengths=lengths, seen=seen, lost=lost)
+        return batch._replace(x=x, lengths=lengths, seen=seen, lost=lost, empty=empty)
 
 
 class Mapped(NamedTuple):
-    """A row for each case, whether any of its channels was usable, and whether any was faulty."""
+    """A row for each case, whether it was usable, and which of its channels were faulty."""
 
     rows: Tensor
     usable: np.ndarray
@@ -132,14 +134,16 @@ def map_cases(
     screened: bool = True,
 ) -> Mapped:
     """Apply `function` to scaled batches of similar length."""
-    rows, usable, faulty = None, np.ones(len(panel), bool), np.zeros(len(panel), bool)
+    rows, usable = None, np.ones(len(panel), bool)
+    faulty = np.zeros((len(panel), panel.n_channels), bool)
     for indices in panel.chunks(max_steps):
         batch = scaler.load(panel, indices, screened)
         values = function(batch) if len(indices) == 1 else _in_fixed_order(function, batch)
         rows = values.new_empty(len(panel), *values.shape[1:]) if rows is None else rows
         rows[torch.from_numpy(indices)] = values
         if batch.seen is not None and batch.faulty is not None:
-            usable[indices], faulty[indices] = batch.seen.any(1).cpu(), batch.faulty
+            usable[indices] = batch.usable(batch.seen.any(1, keepdim=True))[:, 0].cpu()
+            faulty[indices] = batch.faulty
     assert rows is not None
     return Mapped(rows, usable, faulty)
 
@@ -148,8 +152,9 @@ def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> 
     """Sort the cases by their values first, since kernels round a row by its place in the batch."""
     order = batch.x[:, 0, :8].sum(1).argsort()
     lengths, seen, lost = (t if t is None else t[order] for t in batch[1:4])
-    static = None if batch.static is None else batch.static[order]
-    return function(Screened(batch.x[order], lengths, seen, lost, static=static))[order.argsort()]
+    static, empty = (t if t is None else t[order] for t in (batch.static, batch.empty))
+    ordered = Screened(batch.x[order], lengths, seen, lost, static=static, empty=empty)
+    return function(ordered)[order.argsort()]
 
 
 def _panel_moments(panel: Panel) -> tuple[np.ndarray, np.ndarray]:

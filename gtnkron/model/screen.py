@@ -35,11 +35,19 @@ class Screened(NamedTuple):
     lost: Tensor | None = None
     """(batch, channels, 1): the channels without a usable value."""
     faulty: Tensor | None = None
-    """(batch,): the cases of which a channel was set aside."""
+    """(batch, channels): the channels that were set aside."""
     starts: Tensor | None = None
     """(batch,): the steps of padding that were taken off the front."""
     static: Tensor | None = None
     """(batch, features): the encoded static columns, if the model has any."""
+    empty: Tensor | None = None
+    """(batch,): the cases that came without a reading."""
+
+    def usable(self, marks: Tensor) -> Tensor:
+        """To (batch, 1) marks, add the cases whose answer can rest on static values alone."""
+        if self.static is None or self.empty is None:
+            return marks
+        return marks | (self.empty & (self.static.abs().sum(1) > 0))[:, None]
 
 
 class Screen(nn.Module):
@@ -71,6 +79,8 @@ class Screen(nn.Module):
 
     def fit(self, panel: Panel) -> None:
         """Widen the limits to hold these cases."""
+        if not len(panel := panel[~panel.is_empty]):
+            return
         usual, cases, flat, faint = int(np.median(panel.lengths)), [], [], []
         zero_run = min(max(FLAT_STEPS, usual // 32), FAINT_STEPS)
         for indices in panel.chunks():
@@ -83,10 +93,11 @@ class Screen(nn.Module):
             x = torch.where(held, x, math.nan)
             some = x[..., :: 1 + x.shape[2] // 200]
             middle = some.nanquantile(x.new_tensor([0.25, 0.75]), 2, keepdim=True)
-            cases.append(torch.cat([_span(x, held), middle]).double())
+            share = held.sum(2, keepdim=True) / lengths[:, None, None]
+            cases.append(torch.cat([_span(x, held), share[None], middle]).double())
             flat.append(_block_spans(x, max(FLAT_STEPS, int(REST * usual))))
             faint.append(_block_spans(x, max(FAINT_STEPS, int(REST * usual))))
-        low, high, *quartiles = torch.cat(cases, 1)
+        low, high, shares, *quartiles = torch.cat(cases, 1)
         if not self.length:
             self.center = torch.stack(quartiles).mean(0).nanmedian(0).values.nan_to_num()
         bulk = torch.stack([(q - self.center).abs() for q in quartiles]).nan_to_num().amax((0, 1))
@@ -101,7 +112,10 @@ class Screen(nn.Module):
         low, high = torch.cat(flat, 2).double()
         _widen(self.flat_levels, _span(low, low == high))
         # A channel that rests at several levels holds counts or states, and may rest at any.
-        self.flat_levels = self.span.where(self.flat_levels.diff(dim=0) > 0, self.flat_levels)
+        # So may a channel that is mostly missing, since its gaps hide its rests.
+        is_sparse = shares.where(shares > 0, math.nan).nanmedian(0).values <= 0.5
+        rests_anywhere = (self.flat_levels.diff(dim=0) > 0) | is_sparse
+        self.flat_levels = self.span.where(rests_anywhere, self.flat_levels)
         self.length = self.length.clamp(min=usual)
         _widen(self.length_span, torch.tensor([panel.lengths.min(), panel.lengths.max()]))
 
@@ -131,6 +145,7 @@ class Screen(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
         """Take padding off the end and, to `align`, the front. Then apply the rules."""
         steps, starts = torch.arange(x.shape[2]), None
+        empty = ~held_values(x, lengths).flatten(1).any(1)
         if align:
             data = (x != 0).any(1) | self.zero_ends[0]
             starts = torch.where(data, steps, x.shape[2]).amin(1).minimum(lengths - 1)
@@ -144,6 +159,7 @@ class Screen(nn.Module):
 
         rests = self.flat_levels.to(x.dtype)
         stuck = (high == low) & (count >= (REST * self.length).clamp(min=2 * FLAT_STEPS))
+        stuck = stuck & (2 * count > lengths[:, None, None])  # Occasional readings may repeat.
         faulty = stuck & ((low < rests[0]) | (low > rests[1])) & watched
         if not self.any_units:
             # A short stretch of a slow signal may stay near zero, so less is asked of it.
@@ -163,7 +179,7 @@ class Screen(nn.Module):
         good = held & ~faulty
         seen = (good & watched).any(1) | (held.any(1) & ~watched.any())
         x, lost = torch.where(good, x, math.nan), ~good.any(2, keepdim=True)
-        return Screened(x, lengths.clamp(min=1), seen, lost, faulty.flatten(1).any(1), starts)
+        return Screened(x, lengths.clamp(min=1), seen, lost, faulty[..., 0], starts, empty=empty)
 
     @property
     def limits(self) -> Tensor:

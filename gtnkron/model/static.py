@@ -3,7 +3,8 @@
 scikit-learn's encoders choose the quantiles and the categories. Only those are kept, as plain data.
 """
 
-import warnings
+import datetime
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -14,8 +15,9 @@ from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 from torch import Tensor, nn
 
 from ..data.panel import Panel
-from ..exceptions import UnusableInputWarning, name_cases
+from ..exceptions import UnusableInputWarning, name_cases, warn
 from ..inputs.numbers import holds_numbers
+from ..inputs.timeline import parse_times
 
 MAX_RAMPS, MAX_CATEGORIES = 16, 256
 # A category, or a missing entry, gets a feature if so many training cases have it.
@@ -26,6 +28,8 @@ EXPECTED_TIES = 5
 TAILS = 3
 # A number is novel already if it lies so many training ranges beyond that range.
 NOVEL_MARGIN = 0.5
+TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period)
+SYNONYMS = {"True": "1", "False": "0", "1": "True", "0": "False"}
 
 
 class Column(NamedTuple):
@@ -35,6 +39,8 @@ class Column(NamedTuple):
     has_missing: bool = False
     limits: Sequence[float] = ()
     """A number outside these is off scale, and is treated as missing."""
+    rare: Sequence[int] | None = ()
+    """Checksums of the other values that training had. None for ids, where new ones are usual."""
 
     @property
     def width(self) -> int:
@@ -48,6 +54,7 @@ class Column(NamedTuple):
             return _numbers(self.name, values)
         places, texts = _factorize(values)
         positions = {category: i for i, category in enumerate(self.categories)}
+        positions = {SYNONYMS.get(text, text): i for text, i in positions.items()} | positions
         return np.array([*(positions.get(text, -1) for text in texts), np.nan])[places]
 
 
@@ -103,16 +110,27 @@ class StaticEncoder(nn.Module):
         return excess
 
     def warn_off_scale(self, panel: Panel) -> None:
+        """Warn of numbers far outside the training range, and of categories new to the model."""
         for column, excess in zip(self.columns, self.excess(panel).T, strict=True):
+            if column.categories and column.rare is not None:
+                rows = panel.rows[column.codes(panel) == -1]
+                places, texts = _factorize(panel.static[column.name].array[rows])
+                if new := [i for i, text in enumerate(texts) if _checksum(text) not in column.rare]:
+                    warn(
+                        f"{name_cases(rows[np.isin(places, new)].tolist())} have values in the "
+                        f"static column {column.name!r} that the model has not learned: "
+                        f"{[texts[i] for i in new[:20]]}. They are treated as unknown. It knows "
+                        f"values such as {list(column.categories[:5])}.",
+                        UnusableInputWarning,
+                    )
             if cases := panel.rows[excess > 0].tolist():
-                warnings.warn(
+                warn(
                     f"{name_cases(cases)} have a value such as "
                     f"{panel.static[column.name].iloc[cases[0]]:g} in the static column "
                     f"{column.name!r}, far outside its training range, {column.knots[0]:g} to "
                     f"{column.knots[-1]:g}. It is treated as missing. Check the units, and name "
                     "any sentinel in missing_values.",
                     UnusableInputWarning,
-                    stacklevel=5,
                 )
 
     def forward(self, codes: Tensor) -> Tensor:
@@ -140,26 +158,25 @@ class StaticEncoder(nn.Module):
 def _describe(name: str, values: pd.Series) -> Column:
     known = values.dropna()
     has_missing = min(len(known), len(values) - len(known)) >= LEAST_CASES
-    if values.dtype.kind in "Mm":
-        raise ValueError(
-            f"The static column {name!r} holds times. Convert it to what matters of them, such as "
-            "an age in years or the hour of the day, or drop it."
-        )
     if known.empty:
         return Column(name)
-    if isinstance(values.dtype, pd.CategoricalDtype) or not holds_numbers(known):
+    if (is_category := isinstance(values.dtype, pd.CategoricalDtype)) or not holds_numbers(known):
+        if not is_category:
+            _check_are_categories(name, known)
         encoder = OrdinalEncoder(min_frequency=LEAST_CASES, max_categories=MAX_CATEGORIES + 1)
         places, texts = _factorize(known)
         encoder.fit(np.array(texts, object)[places, None])
         (found,), (rare,) = encoder.categories_, encoder.infrequent_categories_
-        frequent = sorted(set(found) - set(() if rare is None else rare))
-        return Column(name, tuple(frequent), has_missing=has_missing)
+        rare = () if rare is None else rare
+        is_id = len(rare) > MAX_CATEGORIES or len(found) > max(MAX_RAMPS, len(known) / 5)
+        checksums = None if is_id else tuple(map(_checksum, rare))
+        frequent = sorted(set(found) - set(rare))
+        return Column(name, tuple(frequent), has_missing=has_missing, rare=checksums)
     numbers = _numbers(name, known)
     if pd.api.types.infer_dtype(known) == "integer" and _are_ids(numbers):
-        warnings.warn(
+        warn(
             f"The static column {name!r} numbers the cases, so it is ignored. Drop it or, if it "
-            "is a measurement, convert it to float.",
-            stacklevel=2,
+            "is a measurement, convert it to float."
         )
         return Column(name)
     n_knots = min(len(numbers), 1 + int(np.clip(len(numbers) ** 0.5 / 3, 2, MAX_RAMPS)))
@@ -168,6 +185,38 @@ def _describe(name: str, values: pd.Series) -> Column:
     if len(knots) == 1:
         return Column(name, has_missing=has_missing)
     return Column(name, knots=knots, has_missing=has_missing, limits=_limits(numbers))
+
+
+def _check_are_categories(name: str, known: pd.Series) -> None:
+    """Refuse times, and numbers mixed with text: as categories, nearly all would be unknown."""
+    distinct = pd.Series(known.unique()).astype(object)
+    many, texts = min(MAX_RAMPS, len(known) / 2), distinct.astype(str)
+    times = [entry for entry in distinct if isinstance(entry, TIMES)]
+    if times or (len(texts) > many and parse_times(pd.Index(texts)) is not None):
+        raise ValueError(
+            f"The static column {name!r} holds times, such as {(times or texts)[0]}. Convert it to "
+            "what matters of them, such as an age in years or the hour of the day, or drop it."
+        )
+    is_number = pd.to_numeric(texts, errors="coerce").notna()
+    if is_number.sum() <= max(many, 2, len(texts) / 2):
+        return
+    entry = [*distinct[~is_number], _first_other(distinct)][0]
+    message = (
+        f"The static column {name!r} seems to hold numbers, but has the entry {entry!r}. Convert "
+        "it with pd.to_numeric(column, errors='coerce') or, if it holds codes, to 'category'."
+    )
+    if not (pd.api.types.is_string_dtype(distinct) and texts.str.isdigit().all()):
+        raise ValueError(message)
+    warn(f"{message} It is read as codes.")  # Postcodes and ids look the same as whole numbers.
+
+
+def _first_other(values: Any) -> Any:
+    return next(v for v in values if not holds_numbers(pd.Series([v], dtype=object)))
+
+
+def _checksum(text: str) -> int:
+    """Stand in for a rare value, so that a saved model does not spell it out."""
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _limits(numbers: np.ndarray) -> tuple[float, float]:
@@ -191,8 +240,8 @@ def _are_ids(numbers: np.ndarray) -> bool:
 def _numbers(name: str, values: Any) -> np.ndarray:
     if not holds_numbers(values):
         raise ValueError(
-            f"The static column {name!r} held numbers at fit, and now holds other values. "
-            "Convert it with pd.to_numeric."
+            f"The static column {name!r} held numbers at fit, and now has the entry "
+            f"{_first_other(values)!r}. Convert it with pd.to_numeric(column, errors='coerce')."
         )
     numbers = np.where(pd.isna(values), np.nan, np.asarray(values)).astype(np.float64)
     if np.isinf(numbers).any():

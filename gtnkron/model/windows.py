@@ -1,6 +1,6 @@
 """Label recordings of any length, by windows that overlap by half and fade into each other."""
 
-import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..data.memory import BATCH_FLOATS
 from ..data.panel import Panel
-from ..exceptions import UnusableInputWarning
+from ..exceptions import UnusableInputWarning, name_faulty, warn
 from ..nn.layers import ceil_div
 from ..tasks.segmentation import Segmentation, cut, row_steps
 from .model import Model
@@ -27,7 +27,7 @@ class Answer(NamedTuple):
     answered: np.ndarray
     """Whether each step had usable data near it."""
     faulty: np.ndarray
-    """Whether a channel was set aside in one of its windows."""
+    """(steps, channels): whether the channel was set aside in one of the step's windows."""
     steps: np.ndarray | slice
     """The step of each of the user's rows."""
 
@@ -42,16 +42,16 @@ class Windowed(nn.Module):
         self.batch_size = max(8, BATCH_FLOATS // 2 // floats)
 
     def answer(self, batch: Screened) -> Tensor:
-        """Return (windows, classes + 3, time), to be weighted and added up over the windows.
+        """Return (windows, classes + channels + 2, time), to be weighted and added up.
 
-        After the probabilities come whether a channel was set aside, whether there was usable
+        After the probabilities come whether each channel was set aside, whether there was usable
         data, and 1.
         """
         values = self.model.answer(batch)
         ones = torch.ones_like(values[:, :1])
         if batch.seen is None or batch.faulty is None:
-            return torch.cat([values, 0 * ones, ones, ones], 1)
-        faulty = batch.faulty.to(ones)[:, None, None] * ones
+            return torch.cat([values, torch.zeros_like(batch.x), ones, ones], 1)
+        faulty = batch.faulty.to(ones)[..., None] * ones
         return torch.cat([values, faulty, self.task.answerable(batch.seen), ones], 1)
 
     def novelty(self, panel: Panel, index: int) -> np.ndarray:
@@ -72,7 +72,7 @@ class Windowed(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Return (batch, time, classes) probabilities for raw series, and the usable steps."""
         blended = self._blend(x, lengths)
-        return blended[..., :-2], blended[..., -1] > 0.5
+        return blended[..., : self.task.n_outputs], blended[..., -1] > 0.5
 
     def label(self, panel: Panel) -> list[Answer]:
         """Short recordings are read together, and long ones in stretches."""
@@ -87,7 +87,8 @@ class Windowed(nn.Module):
         cases, lengths = [panel.case(i) for i in indices], panel.lengths[indices]
         prior, answers = self.model.prior.T.cpu().numpy(), []
         for i, case in zip(indices, cases, strict=True):
-            answered, faulty = np.zeros((2, n_steps := case.shape[1]), bool)
+            n_steps = case.shape[1]
+            answered, faulty = np.zeros(n_steps, bool), np.zeros((n_steps, panel.n_channels), bool)
             answers.append(Answer(prior.repeat(n_steps, 0), answered, faulty, row_steps(panel, i)))
         for start in range(0, lengths.max(), size):
             first, stops = max(0, start - self.hop), lengths.clip(max=start + size + self.hop)
@@ -97,13 +98,13 @@ class Windowed(nn.Module):
             for answer, values, length in zip(answers, blended.cpu().numpy(), lengths, strict=True):
                 stop = min(start + size, length)
                 values = values[start - first : stop - first]
-                answer.probabilities[start:stop] = values[:, :-2]
-                answer.faulty[start:stop] = values[:, -2] > 0
+                answer.probabilities[start:stop] = values[:, : self.task.n_outputs]
+                answer.faulty[start:stop] = values[:, self.task.n_outputs : -1] > 0
                 answer.answered[start:stop] = values[:, -1] > 0.5
         return answers
 
     def _blend(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """Return (batch, time, classes + 2): the weighted means of what `answer` gives."""
+        """Return (batch, time, classes + channels + 1): weighted means of `answer`'s values."""
         hop, device, n_steps = self.hop, self.model.device, x.shape[2]
         n_windows = max(1, ceil_div(n_steps, hop) - 1)
         halves = F.pad(x, (0, (n_windows + 1) * hop - n_steps)).unflatten(2, (-1, hop))
@@ -120,7 +121,9 @@ class Windowed(nn.Module):
         return (sums[:, :-1] / sums[:, -1:].clamp(min=1e-9))[..., :n_steps].mT
 
 
-def warn_of_faults(subject: str, answered: np.ndarray, faulty: np.ndarray) -> None:
+def warn_of_faults(
+    subject: str, answered: np.ndarray, faulty: np.ndarray, names: Sequence[str] | None
+) -> None:
     """Warn once if any of these steps had no usable data, or else had a channel set aside."""
     if not answered.all():
         fault = (
@@ -131,4 +134,4 @@ def warn_of_faults(subject: str, answered: np.ndarray, faulty: np.ndarray) -> No
         fault = "a channel is stuck, or far weaker than in training. It is treated as missing"
     else:
         return
-    warnings.warn(f"{subject} stretches in which {fault}.", UnusableInputWarning, stacklevel=4)
+    warn(f"{subject} stretches in which {fault}.{name_faulty(faulty, names)}", UnusableInputWarning)

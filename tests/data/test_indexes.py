@@ -219,6 +219,27 @@ def test_after_irregular_training_times_no_call_invents_a_rate():
     assert_close([clf.predict_proba([case])[0] for case in held], clf.predict_proba(held))
 
 
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("training", [X, timed(X, clock="ticks")], ids=["arrays", "other units"])
+def test_without_a_training_rate_each_case_has_its_own(training, container):
+    rng, kept = np.random.default_rng(0), np.arange(50) // 10 != 2
+    uneven = [f.set_axis(CLOCKS["dates"](rng.exponential(size=50).cumsum())) for f in frames(X[:4])]
+    schema, holed = read_first(training)[0], timed(X[:1])[0][kept]
+    for others in ([], uneven, timed(X[:4], pace=2)):
+        panel = read_like(schema, CONTAINERS[container]([holed, *others]), "it")
+        np.testing.assert_array_equal(panel.case(0), np.where(kept, X[0], np.nan))
+        for i in range(len(others)):
+            np.testing.assert_array_equal(panel.case(i + 1), X[i])
+
+
+def test_no_other_case_decides_the_order_of_a_frames_channels():
+    first, second = frames(X[:2])
+    panel = read_like(read_first([first])[0], [X[0], second[["z", "x", "y"]]], "it")
+    np.testing.assert_array_equal(panel.case(1), X[1])
+    with pytest.raises(ValueError, match="Case 1 has its columns in another order"):
+        read_like(read_first(X)[0], [first, second[["z", "x", "y"]]], "it")
+
+
 @pytest.mark.parametrize("name", ["timeseries_id", "candidate", "ticker", "day_id"])
 def test_a_name_that_only_contains_a_word_for_time_is_none(name):
     np.testing.assert_array_equal(values(multiindex(X).rename_axis([name, None])), X)

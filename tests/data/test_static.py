@@ -1,6 +1,9 @@
 """Static columns beside the series."""
 
+import datetime
 import pickle
+import warnings
+from decimal import Decimal
 
 import numpy as np
 import onnxruntime
@@ -106,8 +109,105 @@ def test_the_network_learns_an_interaction_and_ignores_the_other_columns(fitted)
 
 def test_a_new_category_is_as_a_missing_one(fitted):
     X = two_sites(6)[0]
-    new, missing = (fitted.predict_proba(X.assign(site=s, age=pd.NA)) for s in ("Oslo", None))
+    with pytest.warns(UnusableInputWarning, match=r"'site'.*\['Oslo'\]") as caught:
+        new, missing = (fitted.predict_proba(X.assign(site=s, age=pd.NA)) for s in ("Oslo", None))
+    assert [warning.filename for warning in caught] == [__file__]
     assert_close(new, missing)
+
+
+def static_panel(**columns):
+    X = pd.DataFrame(columns)
+    return read_first(X.assign(x=[[0]] * len(X)), static=True)[1]
+
+
+def test_only_a_category_that_training_never_saw_gets_a_warning():
+    ward, visit = ["a", "b"] * 19 + ["b", "rare"], [f"v{max(i, 1)}" for i in range(40)]
+    encoder = StaticEncoder.from_data(static_panel(ward=ward, visit=visit))
+    with pytest.warns(UnusableInputWarning, match=r"Cases \[2\] .*: \['c'\]") as caught:
+        encoder.warn_off_scale(static_panel(ward=["a", "rare", "c", None], visit=list("wxyz")))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("known", "given"), [([False, True], [1, 0.0]), ([0, 1], [True, False])], ids=["bool", "int"]
+)
+def test_true_and_false_match_one_and_zero(known, given):
+    encoder = StaticEncoder.from_data(static_panel(smoker=pd.Categorical(known * 3)))
+    assert encoder.codes(static_panel(smoker=given))[:, 0].tolist() == [1, 0]
+    as_in_format_3 = StaticEncoder([("smoker", tuple(map(str, known)), (), False, ())])
+    assert as_in_format_3.codes(static_panel(smoker=given))[:, 0].tolist() == [1, 0]
+
+
+AGES = np.random.default_rng(0).integers(200, 900, 60) / 10
+
+
+def test_decimals_are_numbers():
+    ages = [Decimal(str(age)) for age in AGES]
+    for held in (ages, [*ages[:-1], AGES[-1]]):
+        panel = static_panel(age=held)
+        assert_close(StaticEncoder.from_data(panel).codes(panel)[:, 0], AGES, 0)
+
+
+@pytest.mark.parametrize(
+    ("ages", "entry"),
+    [
+        ([*AGES, "?"], "'?'"),
+        ([*AGES.astype(int).astype(str), "?"], "'?'"),
+        ([*AGES.astype(str).tolist()], f"'{AGES[0]}'"),
+        ([datetime.date(1900 + i, 1, 2) for i in range(60)], "1900-01-02"),
+        ([f"{1900 + i}-01-02" for i in range(60)], "1900-01-02"),
+        (pd.period_range("1900", periods=60, freq="Y"), "1900"),
+        (pd.to_timedelta(range(7, 67), unit="D"), "7 days"),
+    ],
+)
+def test_what_is_nearly_a_number_is_an_error_that_names_the_entry(ages, entry):
+    with pytest.raises(ValueError, match="column 'age'") as error:
+        StaticEncoder.from_data(static_panel(age=ages))
+    assert entry in str(error.value)
+
+
+def test_codes_stay_categories():
+    postcodes = [f"{i:04}" for i in range(30)] * 2
+    panel = static_panel(rooms=["1", "2", "3", "4+"] * 15, post=postcodes)
+    with pytest.warns(UserWarning, match="'post' seems to hold numbers") as caught:
+        assert [c.width for c in StaticEncoder.from_data(panel).columns] == [4, 30]
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("blank", [np.nan, np.full(20, np.nan), np.zeros(0)], ids=range(3))
+def test_a_case_without_readings_is_predicted_from_its_static_values(blank):
+    X = two_sites(60)[0]
+    y = 10 * (X["site"] == "007") + [x.std() for x in X["ecg"]]
+    X["ecg"] = cells([blank] * 3 + [*X["ecg"][3:]])
+    with warnings.catch_warnings(action="error"):
+        model = GTNRegressor(max_epochs=0, random_state=0).fit(X, y)
+        new = X[:4].assign(site=["007", "Zürich"] * 2)
+        assert_close(model.predict(new), [10.7, 0.7] * 2, 1)
+        assert_close(model.predict(new[:1]), model.predict(new)[:1], 1e-4)
+        assert np.isfinite(model.predict_interval(new)).all()
+    with pytest.warns(UnusableInputWarning, match="average of the training targets"):
+        assert_close(model.predict(new[:1].assign(site=None, age=np.nan)), y.mean(), 1e-3)
+    with pytest.raises(ValueError, match=r"Case 0 is (all NaN|empty)"):
+        GTNRegressor().fit(X[["ecg"]], y)
+
+
+def test_the_network_predicts_from_static_values_alone_also_in_onnx(tmp_path):
+    X = two_sites(60)[0]
+    y = X["site"] == "007"
+    X["ecg"] = cells([np.nan, *X["ecg"][1:]])
+    clf = small(GTNClassifier, towers="channel").fit(X, y)
+    series = np.full((3, 1, 20), np.nan, np.float32)
+    new = X[:3].assign(ecg=list(series[:, 0]), site=["007", "Zürich", None], age=np.nan)
+    with pytest.warns(UnusableInputWarning, match=r"Cases \[2\]"):
+        expected = clf.predict_proba(new)
+    assert expected[0, 1] > 0.8 > 0.2 > expected[1, 1]
+    assert clf.attribute(new[:1])["site"][0] > 0.5
+    clf.to_onnx(tmp_path / "model.onnx")
+    static = np.column_stack([[0, 1, np.nan], np.full((3, 2), np.nan)])
+    inputs = {"series": series, "lengths": np.array([20, 1, 20]), "static": static}
+    values, usable = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, inputs)
+    assert_close(values, expected, 1e-4)
+    assert usable.tolist() == [True, True, False]
 
 
 def test_wrong_columns_are_named(fitted):
@@ -115,8 +215,8 @@ def test_wrong_columns_are_named(fitted):
     for wrong, message in [
         (X.drop(columns="age"), r"lacks the static columns \['age'\]"),
         (np.stack(X["ecg"]), "fitted with the static columns"),
-        (X.assign(ecg=cells([*X["ecg"][:5], np.nan])), r"Case 5 has no series in \['ecg'\]"),
-        (X.assign(age="old"), "'age' held numbers"),
+        (X.assign(ecg=cells([*X["ecg"][:5], 2.0])), "Case 5 has one value in 'ecg'"),
+        (X.assign(age=cells([1, None, "old", 2, 3, 4])), "'age' held numbers.*'old'"),
         (X.assign(age=np.inf), "'age' holds inf"),
         (X.assign(sex="f"), r"static columns \['sex'\], which GTNClassifier was not fitted with"),
     ]:

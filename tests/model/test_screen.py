@@ -14,7 +14,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import LocalOutlierFactor
 
 from gtnkron import GTNClassifier, GTNRegressor, SeriesEncoder, UnusableInputWarning
-from tests.helpers import assert_close, nan_padded, ragged, small, waves
+from tests.helpers import assert_close, frames, nan_padded, ragged, small, waves
 
 pytestmark = pytest.mark.filterwarnings("error::gtnkron.UnusableInputWarning")
 
@@ -133,6 +133,24 @@ def test_a_stuck_channel_is_missing_with_a_warning(fitted, value):
     assert (expected.argmax(1) == y_test).all()
 
 
+def test_the_warning_names_the_stuck_channel(fitted):
+    stuck = with_value(X_test[:2], np.s_[1, 2], 0.3)
+    for held, name in ((stuck, "2"), (frames(stuck), "'z'")):
+        with pytest.warns(UnusableInputWarning, match=rf"Cases \[1\].*channels \[{name}\]"):
+            fitted.predict(held)
+
+
+@pytest.mark.parametrize(("share", "steps"), [(0.2, np.s_[::9]), (0.2, np.s_[:]), (1, np.s_[::9])])
+def test_equal_readings_in_a_sparse_channel_are_data(share, steps):
+    rng, (cases, labels) = np.random.default_rng(0), waves(60)
+    oxygen = np.where(labels, 98, 90)[:, None] + rng.integers(-2, 3, (60, 50))
+    cases[:, 0], cases[:, 1:] = np.where(rng.random((60, 50)) < share, oxygen, np.nan), X[0, 1:]
+    clf = GTNClassifier(max_epochs=0, random_state=0).fit(cases, labels)
+    new = with_value(cases[:2], np.s_[:, 0], np.nan)
+    new[:, 0, steps] = [[90], [98]]
+    assert clf.predict(new).tolist() == [0, 1]
+
+
 def test_a_stray_value_or_an_offset_does_little_harm(fitted):
     assert fitted.score(with_value(X_test, np.s_[:, 1, 7], -999), y_test) == 1
     assert fitted.score(X_test + 4, y_test) > 0.9
@@ -162,11 +180,10 @@ def test_rare_surges_are_learned():
 
 
 @pytest.mark.parametrize("strays", [[7], [7, 20, 31]])
-def test_a_stray_target_does_not_harm_the_others(strays):
+def test_a_stray_target_is_an_error_that_names_the_case(strays):
     sizes = np.random.default_rng(0).uniform(1, 4, 100)
-    with pytest.warns(UserWarning, match=r"Cases \[7.*-999"):
-        model = GTNRegressor(max_epochs=0).fit(impacts(sizes), with_value(sizes, strays, -999))
-    assert model.score(impacts(sizes, 1), sizes) > 0.8
+    with pytest.raises(ValueError, match=r"Cases \[7.*-999"):
+        GTNRegressor(max_epochs=0).fit(impacts(sizes), with_value(sizes, strays, -999))
 
 
 def test_the_encoder_keeps_strange_cases_strange():

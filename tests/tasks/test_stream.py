@@ -82,3 +82,28 @@ def test_streams_share_a_model_and_survive_bad_chunks(fitted):
     pd.testing.assert_series_equal(actual, expected)
     with pytest.raises(ValueError, match="delay is in steps"):
         fitted.stream(1.5)
+
+
+@pytest.mark.parametrize("size", [1, 5, 100])
+def test_a_far_lower_rate_is_refused(fitted, size):
+    with pytest.raises(ValueError, match=r"4.167 Hz.*50 Hz.*Resample"):
+        streamed(fitted.stream(), frame[::12], size)
+
+
+def test_a_repeated_boundary_row_is_refused_and_coarse_times_are_not(fitted):
+    seconds = frame.set_axis(np.arange(len(frame)) / 50)  # Training had no rate in these units.
+    for whole in (frame, seconds):
+        stream = fitted.stream()
+        stream.update(whole.iloc[:26])
+        with pytest.raises(ValueError, match="Pass each row once"):
+            stream.update(whole.iloc[25:51])
+    coarse = seconds.set_axis(seconds.index // 1)
+    assert (streamed(fitted.stream(), coarse, 26) == streamed(fitted.stream(), x, 26)).all()
+
+
+def test_the_warnings_name_the_stuck_channel(fitted):
+    stuck = frame.assign(y=0.3)
+    with pytest.warns(UserWarning, match=r"stream has .* stuck.*channels \['y'\]"):
+        fitted.stream().update(stuck)
+    with pytest.warns(UserWarning, match=r"Recordings \[1\] .* stuck.*channels \['y'\]"):
+        fitted.predict([frame, stuck])
