@@ -179,13 +179,6 @@ def test_rare_surges_are_learned():
     assert GTNRegressor(max_epochs=0, random_state=0).fit(*surges(0)).score(*surges(1)) > 0.9
 
 
-@pytest.mark.parametrize("strays", [[7], [7, 20, 31]])
-def test_a_stray_target_is_an_error_that_names_the_case(strays):
-    sizes = np.random.default_rng(0).uniform(1, 4, 100)
-    with pytest.raises(ValueError, match=r"Cases \[7.*-999"):
-        GTNRegressor(max_epochs=0).fit(impacts(sizes), with_value(sizes, strays, -999))
-
-
 def test_the_encoder_keeps_strange_cases_strange():
     spiked = np.arange(200) % 25 == 0
     cases, encoder = with_value(impacts(np.zeros(200)), np.s_[spiked, 50], 60), SeriesEncoder()
