@@ -18,6 +18,8 @@ class Labelled:
     strata: np.ndarray
     """A code for each case, shared by cases with similar targets: for a classifier, the class."""
     groups: np.ndarray | None = None
+    has_classes: bool = True
+    """Whether the strata are classes, which a model predicts only if it has trained on them."""
 
     def __len__(self) -> int:
         return len(self.panel)
@@ -25,7 +27,7 @@ class Labelled:
     def __getitem__(self, chosen: np.ndarray) -> Self:
         groups = None if self.groups is None else self.groups[chosen]
         parts = (self.targets[chosen], self.weights[chosen], self.strata[chosen])
-        return type(self)(self.panel[chosen], *parts, groups)
+        return type(self)(self.panel[chosen], *parts, groups, self.has_classes)
 
     def without_weightless(self) -> Self:
         kept = self.weights.reshape(len(self), -1).max(1) > 0

@@ -32,7 +32,8 @@ def fit_novelty(
     sample = splitter.sample(len(panel) if table else affordable, np.random.default_rng(0))
     own, rows = splitter[sample], torch.from_numpy(sample)
     # If a stratum left whole with its unit, its cases would look new and not ordinary.
-    units = np.where(own.keeps_stratum, own.units, own.units.max() + 1 + np.arange(len(own)))
+    apart = own.units.max() + 1 + np.arange(len(own))
+    units = np.where(own.keeps(own.strata), own.units, apart)
     own = Splitter(own.strata, units, own.separate)
     doubt = doubt if doubt is None else doubt[rows].to(scaler.device)
     cases = (panel[sample], scaler, own.strata, units, own.folds, own.separate)

@@ -26,6 +26,7 @@ class Splitter:
     """Whether each case shares no steps with another unit."""
     repetition: float = 1.0
     """The number of cases in which a step occurs, on average."""
+    has_classes: bool = True
 
     @classmethod
     def from_data(cls, data: Labelled, prints: np.ndarray | None = None) -> Self:
@@ -38,9 +39,11 @@ class Splitter:
         )
         repetition = float(repetition) * len(data) / len(distinct)
         if data.groups is not None and np.ptp(data.groups):
-            return cls(data.strata, data.groups, np.ones(len(data), bool), repetition)
-        units, separate = _cut_recordings(shared + shared.T, distinct.strata)
-        return cls(data.strata, units[twins], separate[twins], repetition)
+            units, separate = data.groups, np.ones(len(data), bool)
+        else:
+            cut = _cut_recordings(shared + shared.T, distinct.strata * data.has_classes)
+            units, separate = (part[twins] for part in cut)
+        return cls(data.strata, units, separate, repetition, data.has_classes)
 
     def __len__(self) -> int:
         return len(self.units)
@@ -56,16 +59,19 @@ class Splitter:
             repetition=repetition,
         )
 
+    @property
+    def classes(self) -> np.ndarray:
+        """The codes that must stay in training. A regression has one for all cases."""
+        return self.strata * self.has_classes
+
     @cached_property
     def scorable(self) -> np.ndarray:
         """Mark the cases that, when they are held out, stand for new ones."""
-        return self.keeps_stratum & self.separate
+        return self.keeps(self.classes) & self.separate
 
-    @cached_property
-    def keeps_stratum(self) -> np.ndarray:
-        """Mark the cases whose stratum stays when their unit leaves."""
-        n_units = np.bincount(np.unique(np.stack([self.strata, self.units]), axis=1)[0])
-        return n_units[self.strata] > 1
+    def keeps(self, codes: np.ndarray) -> np.ndarray:
+        """Mark the cases whose code stays when their unit leaves."""
+        return np.bincount(np.unique(np.stack([codes, self.units]), axis=1)[0])[codes] > 1
 
     @cached_property
     def folds(self) -> np.ndarray:
@@ -74,15 +80,16 @@ class Splitter:
         return (np.argsort(np.argsort(self.strata[first], kind="stable")) % N_FOLDS)[codes]
 
     def hold_out(self, fraction: float, rng: np.random.Generator) -> np.ndarray:
-        """Mark whole units with about `fraction` of the cases. Every stratum keeps a case."""
+        """Mark whole units with about `fraction` of the cases. Every class keeps a case."""
+        classes = self.classes
         _, first, codes = np.unique(self.units, return_index=True, return_inverse=True)
         members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        held, left = np.zeros(len(self), bool), np.bincount(self.strata)
+        held, left = np.zeros(len(self), bool), np.bincount(classes)
         wanted = max(fraction > 0, round(fraction * len(self)))
         for unit in _stratified_order(self.strata[first], 0.5, rng):
             if wanted <= 0:
                 break
-            taken = np.bincount(self.strata[members[unit]], minlength=len(left))
+            taken = np.bincount(classes[members[unit]], minlength=len(left))
             if (left > taken)[taken > 0].all():
                 held[members[unit]], left, wanted = True, left - taken, wanted - int(taken.sum())
         return held

@@ -1,6 +1,6 @@
 """How far a warm start may move a model, from the cases that its fits have trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -84,7 +84,7 @@ class Progress:
         """Mark the same cases in every fit on this data, in whatever order it comes."""
         order = np.argsort(self.fingerprints, kind="stable")
         units = pd.factorize(splitter.units[order])[0]
-        ordered = Splitter(splitter.strata[order], units, splitter.separate[order])
+        ordered = replace(splitter[order], units=units)
         return ordered.hold_out(fraction, np.random.default_rng(0))[order.argsort()]
 
     def after(self, held_out: bool) -> Experience:

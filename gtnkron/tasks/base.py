@@ -1,7 +1,7 @@
 """The interface of a task."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -52,7 +52,7 @@ class Task(ABC):
 
     @abstractmethod
     def stratify(self, targets: np.ndarray) -> np.ndarray:
-        """Return a code below `n_strata` for each case. Splits and checks treat it as a class."""
+        """Return a code below `n_strata` for each case. Splits keep the codes in proportion."""
 
     @abstractmethod
     def link(self, outputs: Tensor) -> Tensor: ...
@@ -91,9 +91,10 @@ class Task(ABC):
         targets = self.encode(y, len(panel), name)
         weights = self.weigh(check_weights(sample_weight, len(panel)), targets, class_weight)
         groups = check_groups(groups, len(panel))
-        return Labelled(
-            panel, targets, weights, self.stratify(targets), groups
-        ).without_weightless()
+        strata = np.zeros(len(panel), int)
+        data = Labelled(panel, targets, weights, strata, groups, has_classes=self.has_logits)
+        data = data.without_weightless()  # A weightless target may be a code such as 1e20.
+        return replace(data, strata=self.stratify(data.targets))
 
     def weigh(self, weights: np.ndarray, targets: np.ndarray, class_weight: Any) -> np.ndarray:
         if class_weight is not None:

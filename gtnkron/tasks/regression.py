@@ -99,11 +99,9 @@ class Regression(ColumnsTask):
         return n_cases / repetition
 
     def restore(self, values: Tensor) -> Tensor:
-        """Give float64 for a table, as scikit-learn requires, or if float32 would lose digits."""
+        """Give float64, since float32 loses the digits of targets that have a large offset."""
         exact = values.cpu().double()
-        exact = exact * exact.new_tensor(self.spread) + exact.new_tensor(self.center)
-        fits = (abs(self.center) < 100 * self.spread) & (self.spread > 1e-30) & (self.spread < 1e30)
-        return exact.float() if self.is_flat and fits.all() else exact
+        return exact * exact.new_tensor(self.spread) + exact.new_tensor(self.center)
 
     def locate(self, target: Any) -> int:
         return super().locate(target) or 0

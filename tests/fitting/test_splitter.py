@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gtnkron.data.labelled import Labelled
 from gtnkron.fitting.splitter import Splitter
 from gtnkron.inputs.arrays import as_panel
+from gtnkron.tasks import Regression
 
 
 def splitter(X, y, groups=None):
@@ -101,3 +102,15 @@ def test_one_shared_channel_is_no_overlap():
     weather = sliding_window_view(rng.normal(size=1040), 50)[::10]
     X = np.stack([weather, rng.normal(size=weather.shape).cumsum(1)], 1)
     assert splitter(X, np.arange(100) % 2).repetition == 1
+
+
+@pytest.mark.parametrize("groups", [np.arange(120) // 20, None], ids=["groups", "recordings"])
+def test_a_regression_holds_out_whole_units_that_each_have_one_target(groups):
+    rng, y = np.random.default_rng(0), np.arange(120) // 20
+    X = sliding_window_view(rng.normal(size=(6, 230)), 40, 1)[:, ::10].reshape(120, 40)
+    panel = as_panel(X)
+    data = Regression.from_targets(y, panel, None).label(panel, y, "y", None, None, groups)
+    found = Splitter.from_data(data)
+    assert found.scorable.all()
+    assert len(set(found.units)) == len(set(zip(found.units, y, strict=True))) == 6
+    assert np.bincount(y[found.hold_out(0.5, rng)], minlength=6).tolist().count(20) == 3

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 from gtnkron import GTNRegressor, KronTimeRegressor
+from gtnkron.inputs.arrays import as_panel
 from tests.helpers import assert_close, flattened, run_onnx, small
 
 
@@ -96,3 +97,50 @@ def test_a_polars_table_of_mixed_types_keeps_its_names():
     table = pl.DataFrame({"tall": Y["height"].to_numpy() > 2, "time": Y["time"].to_numpy()})
     model = GTNRegressor(max_epochs=0, random_state=0).fit(X, table)
     assert model.score(X, table.select("time", "tall")) == model.score(X, table) > 0.8
+
+
+@pytest.mark.parametrize("y", [Y["time"], Y["time"] + 1e9, Y.astype("f4")], ids=range(3))
+def test_every_output_is_float64(y):
+    model = small(GTNRegressor, max_epochs=1).fit(X, y)
+    outputs = model.predict(X), model.predict_interval(X), model.cv_predictions_
+    assert {values.dtype.name for values in outputs} == {"float64"}
+
+
+def test_every_case_is_scored_where_each_group_has_one_target():
+    groups = np.arange(96) // 16
+    cases = groups[:, None] + np.random.default_rng(0).normal(size=(96, 20))
+    model = GTNRegressor(max_epochs=0, random_state=0).fit(cases, groups, groups=groups)
+    assert model.cv_score_ == pytest.approx(r2_score(groups, model.cv_predictions_), abs=1e-4)
+
+
+@pytest.mark.parametrize("noise", [1, 0])
+def test_large_targets_of_a_rare_category_are_learned(noise):
+    def customers(seed):
+        rng, vip = np.random.default_rng(seed), np.arange(200) % 25 == 0
+        table = {"use": list(rng.normal(size=(200, 20))), "tier": np.where(vip, "vip", "plain")}
+        return pd.DataFrame(table), 100 * vip + rng.normal(size=200) * np.where(vip, noise, 1)
+
+    assert GTNRegressor(max_epochs=0, random_state=0).fit(*customers(0)).score(*customers(1)) > 0.9
+
+
+@pytest.mark.parametrize(("strays", "code"), [([7], -999), ([7, 20, 31], -999), ([7], 1e20)])
+def test_a_stray_target_gets_an_error_that_names_the_case(strays, code):
+    y, model = Y.copy(), GTNRegressor(max_epochs=0, random_state=0)
+    y.loc[strays, "height"] = code
+    with pytest.raises(ValueError, match=rf"Cases \{strays}.*sample_weight"):
+        model.fit(X, y)
+    assert model.fit(X, y, y["height"] != code).score(X_test, Y_test) > 0.9
+
+
+def test_a_lone_surge_that_the_series_shows_is_learned():
+    gains = np.where(np.arange(100) == 7, 50, 1)
+    cases, y = X * gains[:, None, None], Y["height"] * gains
+    model = GTNRegressor(max_epochs=0, random_state=0).fit(cases, y)
+    assert model.predict(X_test[:5] * 50).min() > 10
+
+
+@pytest.mark.parametrize("sigma", [1, 2, 3])
+def test_heavy_tails_are_not_refused_even_where_the_series_tell_nothing(sigma):
+    panel = as_panel(X)
+    for y in np.random.default_rng(0).lognormal(0, sigma, (100, 100)):
+        GTNRegressor()._check_targets(panel, y, None)
