@@ -58,7 +58,7 @@ def read_like(schema: Schema, X: Any, owner: str) -> Panel:
     """Return X as a panel, if it has the channels that the model `owner` was fitted on."""
     whole = convert(X)
     names = () if isinstance(X, Panel) else schema.static
-    X, static = split_static(whole, names, schema.missing_values)
+    X, static = split_static(whole, names, schema.missing_values, schema.channel_names)
     try:
         return _with_static(_read_series(schema, X, owner), whole, static)
     except ValueError:  # An extra column shows first as a wrong channel, which hides the cause.

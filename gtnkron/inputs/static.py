@@ -10,7 +10,7 @@ from ..data.panel import sentinels
 from .arrays import is_collection
 from .cells import is_long, is_nested, series_columns
 from .foreign import convert_case
-from .frames import check_levels, column_names
+from .frames import Names, check_levels, column_names
 from .numbers import holds_numbers
 
 
@@ -56,7 +56,7 @@ def _is_constant(frames: list[pd.DataFrame], name: Any) -> bool:
 
 
 def split_static(
-    X: Any, names: Sequence[str], missing_values: tuple[float, ...] = ()
+    X: Any, names: Sequence[str], missing_values: tuple[float, ...] = (), channels: Names = None
 ) -> tuple[Any, pd.DataFrame | None]:
     """Return X without the columns with these names, and those with a row for each case."""
     if not names:
@@ -65,6 +65,9 @@ def split_static(
         rest, static = _split_long(X, names)
     elif is_nested(X):
         rest, static = _split_columns(X, names)
+    elif isinstance(X, pd.DataFrame) and _split_columns(X, names)[0].isna().all(axis=None):
+        rest, static = _split_columns(X, names)  # No case has a series to show the layout.
+        rest = pd.DataFrame({name: [np.zeros(0)] * len(X) for name in channels or rest}, X.index)
     elif is_collection(X) and len(X):
         rest, static = _split_frames(list(map(convert_case, X)), names)
     else:

@@ -191,6 +191,12 @@ def test_a_case_without_readings_is_predicted_from_its_static_values(blank):
         GTNRegressor().fit(X[["ecg"]], y)
 
 
+def test_a_lone_nan_stands_for_a_cell_of_several_channels():
+    schema = read_first(FORMS["2D"](), static=True)[0]
+    panel = read_like(schema, pd.DataFrame({"site": ["007"], "imu": [np.nan]}), "it")
+    assert (panel.n_channels, panel.is_empty.tolist()) == (3, [True])
+
+
 def test_the_network_predicts_from_static_values_alone_also_in_onnx(tmp_path):
     X = two_sites(60)[0]
     y = X["site"] == "007"
@@ -201,7 +207,7 @@ def test_the_network_predicts_from_static_values_alone_also_in_onnx(tmp_path):
     with pytest.warns(UnusableInputWarning, match=r"Cases \[2\]"):
         expected = clf.predict_proba(new)
     assert expected[0, 1] > 0.8 > 0.2 > expected[1, 1]
-    assert clf.attribute(new[:1])["site"][0] > 0.5
+    assert clf.attribute(new[:1].assign(ecg=np.nan))["site"][0] > 0.5
     clf.to_onnx(tmp_path / "model.onnx")
     static = np.column_stack([[0, 1, np.nan], np.full((3, 2), np.nan)])
     inputs = {"series": series, "lengths": np.array([20, 1, 20]), "static": static}
