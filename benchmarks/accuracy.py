@@ -135,7 +135,8 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         row["AUC"] = 100 * roc_auc_score(truth[:, 1], ranked)
     if run.model in ("GTN", "KronTime"):
         with warnings.catch_warnings(action="ignore"):  # Too few cases give full sets.
-            row["coverage"] = 100 * (model.predict_set(X_test) & truth).any(1).mean()
+            sets = model.predict_set(X_test)
+        row["coverage"], row["set size"] = 100 * (sets & truth).any(1).mean(), sets.sum(1).mean()
         row["cv_score"] = 100 * getattr(model, "cv_score_", np.nan)
         row |= ablations.parts(model, X_test, test.labels)
     history = getattr(model, "history_", None) or [{}]

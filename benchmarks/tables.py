@@ -185,7 +185,7 @@ def field(runs: pd.DataFrame) -> pd.DataFrame:
 
 def held_out(runs: pd.DataFrame) -> pd.DataFrame:
     def means(sets: Sequence[str], name: str) -> dict[str, float]:
-        keys = ("accuracy", "cv_score", "coverage")
+        keys = ("accuracy", "cv_score", "coverage", "set size")
         return {key: select(runs, sets, name, key).mean(axis=1).mean(skipna=False) for key in keys}
 
     rows = {title: means(*suite) for title, suite in SUITES.items()}

@@ -18,8 +18,9 @@ from sktime.datasets import load_japanese_vowels, load_plaid
 
 import gtnkron
 from gtnkron import GTNClassifier, KronTimeClassifier
+from gtnkron.saving.format import FORMAT_VERSION
 from tests.helpers import assert_close, frames, ragged, run_onnx, small, waves
-from tests.saved import make
+from tests.saved import make, variants
 
 X, y = waves()
 SAVED = Path(__file__).parent / "saved"
@@ -90,21 +91,40 @@ def test_models_saved_in_format_1_open_predict_and_train_on(cls, file, path):
 
 
 def check_answers(model, version, name):
-    with np.load(SAVED / f"v{version}-expected.npz") as expected:
-        for method, values in make.answers(model, expected[f"{name}.X"]).items():
-            if f"{name}.{method}" in expected:
-                np.testing.assert_allclose(
-                    values,
-                    expected[f"{name}.{method}"],
-                    1e-3,
-                    1e-6 if method == "predict_proba" else 1e-3,
-                )
+    """Compare every method that the model has, and had in the release that saved it."""
+    methods = {method for method in variants.METHODS if hasattr(model, method)}
+    if version < 3:
+        methods -= {"predict_set", "predict_interval"}
+    if version < (3 if name in ("KronTimeSegmenter", "SeriesEncoder") else 2):
+        methods -= {"novelty"}
+    is_variant = name in variants.VARIANTS
+    with np.load(SAVED / f"v{version}-{'variants' if is_variant else 'expected'}.npz") as expected:
+        assert {key for key in expected if key.startswith(f"{name}.")} - {f"{name}.X"} == {
+            f"{name}.{method}" for method in methods
+        }
+        cases = variants.data(name, 12, 1)[0] if is_variant else expected[f"{name}.X"]
+        for method in methods:
+            np.testing.assert_allclose(
+                variants.answer(model, method, cases),
+                expected[f"{name}.{method}"],
+                1e-3,
+                1e-6 if method == "predict_proba" else 1e-3,
+                err_msg=method,
+            )
 
 
-@pytest.mark.parametrize("version", [2, 3])
-@pytest.mark.parametrize("name", make.NAMES)
-def test_saved_models_answer_as_they_did_and_can_be_saved_again(name, version, path):
-    cls = getattr(gtnkron, name)
+@pytest.mark.filterwarnings("ignore:Too few cases")  # The paper's recipe holds no case out.
+@pytest.mark.parametrize(
+    ("name", "kind", "version"),
+    [(name, name, version) for name in make.NAMES for version in (2, 3)]
+    + [
+        (name, kind, v)
+        for name, (kind, first) in variants.VARIANTS.items()
+        for v in range(first, 4)
+    ],
+)
+def test_saved_models_answer_as_they_did_and_can_be_saved_again(name, kind, version, path):
+    cls = getattr(gtnkron, kind)
     for model in (
         cls.from_safetensors(SAVED / f"v{version}-{name}.safetensors"),
         pickle.loads((SAVED / f"v{version}-{name}.pickle").read_bytes()),
@@ -112,6 +132,14 @@ def test_saved_models_answer_as_they_did_and_can_be_saved_again(name, version, p
         check_answers(model, version, name)
     model.to_safetensors(path)
     check_answers(cls.from_safetensors(path), version, name)
+
+
+def test_the_saved_variants_use_the_parts_that_they_stand_for():
+    static = gtnkron.GTNRegressor.from_safetensors(SAVED / "v3-static.safetensors")
+    assert static._record.training.static_inputs == (0, 1)
+    assert min(static.part_weights_[part] for part in ("network", "static")) > 0.01
+    transferred = GTNClassifier.from_safetensors(SAVED / "v3-transferred.safetensors")
+    assert transferred.part_weights_["pretrained"] > 0.01
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -212,7 +240,7 @@ def test_a_saved_model_does_not_read_the_shipped_weights(cls, fitted, path, monk
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "truncated"),
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a safetensors file"),
         (lambda path: safetensors.numpy.save_file({"w": X}, path), "gtnkron did not write it"),
-        (lambda path: rewrite(path, format_version=4), "version 4.*Upgrade"),
+        (lambda path: rewrite(path, format_version=FORMAT_VERSION + 1), "newer.*Upgrade"),
         (lambda path: rewrite(path, estimator="Other"), "holds a Other"),
         (lambda path: rewrite(path, backbone={}), "damaged"),
     ],

@@ -44,16 +44,18 @@ class Classifier(SktimeMixin, ClassifierMixin, CaseEstimator, BaseClassifier):
     def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return booleans of shape (cases, classes): the classes that cannot be ruled out.
 
-        The sets are conformal. Over new cases like those in training, this share of them holds the
-        true class or, with several labels, all the true ones. A set may be empty. If too few cases
-        were held out for this coverage, every set is full, with a warning.
+        The sets are conformal. Over new cases like those in training, each class is in this share
+        of the sets of its own cases. With several labels, this share of the sets also holds all
+        the true ones. A set may be empty. A class with too few held-out cases for this coverage
+        is pooled with other rare classes. If they are still too few, it is in every set, with a
+        warning.
 
         Parameters
         ----------
         X : array, list or DataFrame
             Series in any form that `fit` takes.
         coverage : float, default=0.9
-            The share of the sets that should hold the truth.
+            The share of the sets that should hold the truth, for each class.
         """
         model = self._placed_model()
         sets = cast(Sets, model.conformal)

@@ -72,7 +72,7 @@ early_stopping : bool
 validation_fraction : float or "auto"
     The share of the cases that is held out if `fit` gets no ``X_val``. "auto" is 0.2, which the
     network leaves out for three quarters of its epochs, or 0.1 for early stopping. 0 holds none
-    out, and leaves the network uncalibrated.
+    out: the network is uncalibrated, and ``cv_score_``, sets and intervals rest on the ridges.
 n_iter_no_change : int
     The epochs without a lower validation loss after which early stopping stops.
 checkpoint : {"auto", "last", "train_loss", "valid_loss"}
@@ -128,8 +128,9 @@ history_ : list of dict
     A row for each member and epoch: ``member``, ``epoch``, ``train_loss``, ``learning_rate``,
     ``dur`` in seconds and, with validation, ``valid_loss`` and ``valid_acc`` or ``valid_r2``.
 cv_score_ : float
-    `score` on the training cases that were held out, or else on ``X_val``. It is absent if no
-    case could be held out.
+    `score` on ``X_val``, or else on the rows of ``cv_predictions_`` that are not NaN. Where those
+    come from the ridges alone, as all do with ``validation_fraction=0``, it leaves the network
+    out. It is absent if no case could be held out.
 part_weights_ : dict
     The share that the network and each ridge have in a prediction.
 resolved_params_ : dict
@@ -147,9 +148,10 @@ nets_ : list of skorch nets
 
 CV_PREDICTIONS = """\
 cv_predictions_ : ndarray
-    Each training case's probabilities or predictions from when it was held out. Cases that the
-    network did not hold out get the ridges' held-out predictions, if those are about as good as
-    the whole model's, and otherwise NaN. With ``X_val``, all are NaN.
+    Each training case's probabilities or predictions from when it was held out. Only the cases
+    that the network held out, a fifth by default, describe the whole model. The others get the
+    predictions of the ridges alone, or NaN if the whole model did clearly better than the ridges
+    on that fifth. With ``X_val``, all are NaN.
 static_names_ : tuple of str
     The names of the static columns of X."""
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from numbers import Real
 
 import numpy as np
@@ -20,44 +21,65 @@ class Conformal(nn.Module):
     scores: Tensor
     """(held-out cases, columns): how far each was from the truth, or -1 if that is not known."""
 
-    def __init__(self, n_cases: int, n_columns: int) -> None:
+    def __init__(self, n_cases: int, n_outputs: int, n_channels: int) -> None:
         super().__init__()
-        self.register_buffer("scores", torch.zeros(n_cases, n_columns))
+        self.register_buffer("scores", torch.zeros(n_cases, n_outputs))
 
     def bounds(self, coverage: float) -> Tensor:
         """Return the score that a new case stays within at this rate, for each column."""
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
             raise ValueError(f"coverage must be a number between 0 and 1; got {coverage!r}.")
-        needed, bounds = math.ceil(coverage / (1 - coverage) - 1e-9), []
-        for column in self.scores.cpu().numpy().T:
-            known = np.sort(column[column >= 0])
-            if len(known) < needed:
-                warnings.warn(
-                    f"Too few cases: a coverage of {coverage} needs {needed} that were held out, "
-                    f"and this model has {len(known)}. So nothing is ruled out. Ask for a lower "
-                    "coverage, or fit again: on more cases, with X_val, or in this version.",
-                    stacklevel=3,
-                )
-            rank = max(1, math.ceil((len(known) + 1) * coverage - 1e-9))
-            bounds.append(np.append(known, np.inf)[rank - 1])
-        return self.scores.new_tensor(bounds)
+        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+        columns = [column[column >= 0] for column in self._columns(needed)]
+        if short := {i: len(known) for i, known in enumerate(columns) if len(known) < needed}:
+            warnings.warn(
+                f"Too few cases: a coverage of {coverage} needs {needed} that were held out, and "
+                f"this model has {min(short.values())}. So nothing is ruled out in columns "
+                f"{list(short)[:20]}. Ask for a lower coverage, or fit again: on more cases, with "
+                "X_val, or in this version.",
+                stacklevel=3,
+            )
+        return self.scores.new_tensor([_quantile(known, coverage) for known in columns])
+
+    def _columns(self, needed: int) -> Iterable[np.ndarray]:
+        return self.scores.cpu().numpy().T
+
+
+def _quantile(scores: np.ndarray, coverage: float) -> float:
+    rank = max(1, math.ceil((len(scores) + 1) * coverage - 1e-9))
+    return np.append(np.sort(scores), np.inf)[rank - 1]
 
 
 class Sets(Conformal):
-    """A set holds the labels whose probability is high enough (Sadinle et al., 2019)."""
-
-    def __init__(self, n_cases: int, n_outputs: int, n_channels: int) -> None:
-        super().__init__(n_cases, 1)
+    """A set holds each class whose probability passes that class's bound (Sadinle et al., 2019)."""
 
     def fit(self, values: Tensor, ideal: Tensor, *_: object) -> None:
-        self.scores = (ideal.nan_to_num() * (1 - values)).amax(1, keepdim=True)
+        self.scores = torch.where(ideal == 1, 1 - values, -1)
 
     def bounds(self, coverage: float) -> Tensor:
         """Where training is perfect, the slightest drift would otherwise empty every set."""
         return super().bounds(coverage).clamp(min=1 - coverage)
 
+    def _columns(self, needed: int) -> Iterable[np.ndarray]:
+        """Pool a class that has too few cases with those that have at most about twice as many.
+
+        A more common class gets higher probabilities, so its bound would shut a rare class out.
+        """
+        scores = self.scores.cpu().numpy()
+        counts = (scores >= 0).sum(0)
+        pools = {n: scores[:, counts <= 2 * n + 1].max(1) for n in set(counts[counts < needed])}
+        return [pools.get(n, own) for n, own in zip(counts, scores.T, strict=True)]
+
     def forward(self, values: Tensor, bounds: Tensor) -> Tensor:
         return 1 - values <= bounds
+
+
+class LabelSets(Sets):
+    """A set also holds all of a case's labels at once at the rate asked."""
+
+    def bounds(self, coverage: float) -> Tensor:
+        own = super().bounds(coverage)
+        return own.clamp(min=_quantile(self.scores.amax(1).cpu().numpy(), coverage))
 
 
 class Intervals(Conformal):
@@ -74,7 +96,7 @@ class Intervals(Conformal):
     bias: Tensor
 
     def __init__(self, n_cases: int, n_outputs: int, n_channels: int) -> None:
-        super().__init__(n_cases, n_outputs)
+        super().__init__(n_cases, n_outputs, n_channels)
         self.statistics = Features(Statistics(n_channels), n_channels)
         self.register_buffer("knots", torch.zeros(self.N_KNOTS, n_outputs))
         width = self.statistics.width + self.knots.numel()
@@ -110,6 +132,6 @@ class Intervals(Conformal):
 
 CONFORMAL: dict[str, type[Sets | Intervals]] = {
     "classification": Sets,
-    "multilabel": Sets,
+    "multilabel": LabelSets,
     "regression": Intervals,
 }

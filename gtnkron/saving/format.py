@@ -29,7 +29,7 @@ from ..nn.backbone import BackboneConfig
 from ..tasks import TASKS
 from ..training.config import TrainingConfig
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The only tensors in which inf has a meaning: a channel that is ignored, or has no limit.
 MAY_BE_INFINITE = ("scaler.spread", "scaler.screen.")
 

@@ -11,6 +11,7 @@ from torch import nn
 from ..fitting.warm import UNRECORDED
 from ..model.conformal import CONFORMAL
 from ..model.novelty import Novelty
+from ..model.scaling import LIMIT
 from ..model.screen import MARGIN
 from ..training.config import TrainingConfig
 from ..views import ENCODER_VIEWS, VIEWS
@@ -27,7 +28,7 @@ def upgrade(saved: Plain) -> Plain:
             "Upgrade gtnkron"
         )
     for old in range(version, FORMAT_VERSION):
-        saved = {1: _from_1, 2: _from_2}[old](saved)
+        saved = {1: _from_1, 2: _from_2, 3: _from_3}[old](saved)
     return saved
 
 
@@ -121,6 +122,15 @@ def _from_2(saved: Plain) -> Plain:
     return Plain(settings, arrays)
 
 
+def _from_3(saved: Plain) -> Plain:
+    """Format 3 had one column of scores for all classes. A copy for each gives the same sets."""
+    settings, arrays = saved.settings | {"format_version": 4}, dict(saved.arrays)
+    if saved.settings.get("task", {}).get("kind") in ("classification", "multilabel"):
+        scores = arrays["conformal.scores"][:, :1]  # `_from_2` leaves more columns, and no rows.
+        arrays["conformal.scores"] = scores.repeat(len(arrays["prior"]), 1)
+    return Plain(settings, arrays)
+
+
 def _blank(prefix: str, module: nn.Module) -> Arrays:
     return {f"{prefix}.{name}": tensor.numpy() for name, tensor in module.state_dict().items()}
 
@@ -134,7 +144,8 @@ def _screen_from_2(arrays: Arrays, longest: int) -> None:
     """Values saturate where they used to vanish, so that ordinary ones are left alone as before."""
     old = _take(arrays, "scaler.screen")
     limited = np.isfinite(old["low"]) & np.isfinite(old["high"])
-    low, high = (np.where(limited, old[end], sign) for end, sign in (("low", -1), ("high", 1)))
+    # Where there was no limit, only the scaler's own clip applied.
+    low, high = np.where(limited, old["low"], -LIMIT), np.where(limited, old["high"], LIMIT)
     center, reach = (low + high) / 2, old["watched"] * (high - low) / 2
     # This limit was 0.4 unless training repeated its values. If it did, flat stretches are data.
     repeated, anywhere = old["repeats"] > 0.43, np.array([-np.inf, np.inf])[:, None, None]

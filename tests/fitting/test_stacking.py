@@ -96,11 +96,47 @@ def test_the_held_out_score_and_the_sets_hold_on_new_cases():
     assert clf.cv_score_ == pytest.approx(np.mean(clf.cv_predictions_[held].argmax(1) == y[held]))
     assert clf.cv_score_ == pytest.approx(clf.score(X_new, y_new), abs=0.06)
 
-    scores = np.sort(1 - clf.cv_predictions_[held, y[held]])
-    bound = scores[int(np.ceil((held.sum() + 1) * 0.95)) - 1]
+    scores = [np.sort(1 - clf.cv_predictions_[held & (y == c), c]) for c in (0, 1)]
+    bounds = [own[int(np.ceil((len(own) + 1) * 0.95)) - 1] for own in scores]
     sets = clf.predict_set(X_new, 0.95)
-    np.testing.assert_array_equal(sets, 1 - clf.predict_proba(X_new) <= bound)
+    np.testing.assert_array_equal(sets, 1 - clf.predict_proba(X_new) <= bounds)
     assert sets[np.arange(1000), y_new].mean() == pytest.approx(0.95, abs=0.03)
+
+
+def faint_classes(counts, seed):
+    rng, y = np.random.default_rng(seed), np.repeat(np.arange(len(counts)), counts)
+    return rng.normal(size=(len(y), 16)) + 0.3 * (y[:, None] > 0), y
+
+
+@pytest.mark.parametrize("counts", [(230, 20), (200, 6, 6, 6, 6, 6)], ids=["alone", "pooled"])
+def test_sets_cover_rare_classes(counts):
+    """The rate holds on average over training sets."""
+    X, y = faint_classes([100] * len(counts), 99)
+    fits = (whole(max_epochs=0).fit(*faint_classes(counts, seed)) for seed in range(5))
+    rates = np.mean([clf.predict_set(X) for clf in fits], 0)
+    covered = rates[np.arange(len(y)), y]
+    assert_close([covered[y == 0].mean(), covered[y > 0].mean()], 0.9, 0.07)
+    assert rates[y == 0, 1:].mean() < 0.95
+
+
+@pytest.mark.parametrize(("counts", "coverage"), [((100, 5), 0.9), ((95, 10), 0.99)])
+def test_a_class_with_too_few_cases_never_takes_a_common_class_bound(counts, coverage):
+    X, y = faint_classes(counts, 0)
+    clf = whole(max_epochs=0).fit(X, y)
+    with pytest.warns(UserWarning, match=rf"has {counts[1]}\. .* columns \[1\]"):
+        assert clf.predict_set(X, coverage)[:, 1].all()
+
+
+def test_sets_cover_a_rare_label_and_all_labels_at_once():
+    def labelled(n, seed):
+        rng = np.random.default_rng(seed)
+        Y = rng.random((n, 4)) < [0.6, 0.6, 0.6, 0.06]
+        return rng.normal(size=(n, 4, 12)) + 0.3 * Y[..., None], Y
+
+    X, Y = labelled(1500, 1)
+    sets = whole(max_epochs=0).fit(*labelled(500, 0)).predict_set(X)
+    assert sets[Y[:, 3], 3].mean() > 0.8
+    assert 0.86 < (sets >= Y).all(1).mean() < 0.96
 
 
 @pytest.mark.parametrize("pretrained", ["auto", False])

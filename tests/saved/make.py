@@ -8,28 +8,15 @@ import numpy as np
 import gtnkron
 from gtnkron.saving.format import FORMAT_VERSION
 from tests.helpers import small, waves
+from tests.saved import variants
 
 HERE = Path(__file__).parent
 NAMES = [name for name in gtnkron.__all__ if not name.endswith("Warning")]
-METHODS = ("predict_proba", "predict", "transform", "novelty", "predict_interval")
 
 
 def training_data(name, seed=0):
     """Long cases give one model the bands of the spectrum."""
     return waves(8, 1, 4096, seed) if name == "KronTimeClassifier" else waves(channels=1, seed=seed)
-
-
-def answers(model, X):
-    found = {}
-    for method in filter(lambda method: hasattr(model, method), METHODS):
-        try:
-            values = getattr(model, method)(X, *[0.5] * (method == "predict_interval"))
-        except ValueError:  # An older model may lack what this needs.
-            continue
-        found[method] = np.array(values).reshape(len(X), -1)[
-            :, :: 31 if method == "transform" else 1
-        ]
-    return found
 
 
 def fit(name):
@@ -55,9 +42,7 @@ def expect(models, version):
     expected = {}
     for name, model in models.items():
         X = cases_for(name, model.n_channels_)
-        expected |= {
-            f"{name}.{key}": values for key, values in (answers(model, X) | {"X": X}).items()
-        }
+        expected |= variants.answers(name, model, X) | {f"{name}.X": X}
     np.savez_compressed(HERE / f"v{version}-expected.npz", **expected)
 
 
@@ -68,3 +53,4 @@ if __name__ == "__main__":
         model.to_safetensors(stem.with_suffix(".safetensors"))
         stem.with_suffix(".pickle").write_bytes(pickle.dumps(model))
     expect(models, FORMAT_VERSION)
+    variants.save(FORMAT_VERSION)
