@@ -46,7 +46,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     stride : int or "auto", default="auto"
         The steps from one token to the next. "auto" gives at least four tokens
         to a short segment of the briefest class, and at least 16 to the context.
-    embedding : {"auto", "conv", "spectral", "linear"}, default="auto"
+    embedding : {"auto", "texture", "conv", "spectral", "linear"}, default="auto"
         How steps become tokens. "auto" is "conv" up to a stride of 32, and "spectral" above.
     batch_size : int or "auto", default="auto"
         The windows in a batch. "auto" gives about 1,500 tokens.
@@ -262,7 +262,8 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         return codes[answer.steps]
 
     def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Segmentation:
-        stride = None if self.patch_size == "auto" else max(1, int(self.patch_size) // 2)
+        overlap = 1 if self.embedding == "texture" else 2
+        stride = None if self.patch_size == "auto" else max(1, int(self.patch_size) // overlap)
         stride = stride if self.stride == "auto" else int(self.stride)
         context = None if self.context == "auto" else int(self.context)
         return Segmentation.from_recordings(panel, y, stride, context)

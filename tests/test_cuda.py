@@ -221,3 +221,23 @@ def test_the_callers_default_device_and_tf32_change_nothing():
             assert_close(SeriesEncoder(device="cuda").fit_transform(X), expected)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("keep", [False, True])
+def test_the_texture_embedding_learns_and_agrees_with_the_cpu(cls, precision, keep, monkeypatch):
+    monkeypatch.setattr("gtnkron.data.memory.can_keep", lambda *_: keep)
+    clf = small(cls, embedding="texture", pretrained=True, device="cuda", precision=precision)
+    others, labels = ragged(seed=1)
+    assert np.mean(clf.fit(X, y).nets_[0].predict(others) == labels) > 0.8
+    assert_close(clf.predict_proba(X), clf.set_params(device="cpu").predict_proba(X), 1e-4)
+
+
+@pytest.mark.parametrize("data", [waves, ragged])
+def test_replayed_steps_on_patches_train_as_plain_ones_do(cls, data):
+    clf = small(cls, embedding="texture", device="cuda", dropout=0.0, learning_rate=0.003)
+    graph = torch.cuda.CUDAGraph
+    with patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        replayed = losses(clf.fit(*data()))
+    assert replay.call_count >= 16
+    assert_close(replayed, losses(clf.set_params(callbacks=[Callback()]).fit(*data())), 5e-3)

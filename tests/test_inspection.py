@@ -64,7 +64,7 @@ def test_krontime_maps_give_the_fused_output(attention, length):
     assert maps.received().shape == (3, len(maps.spans))
 
 
-@pytest.mark.parametrize("embedding", ["conv", "spectral", "linear"])
+@pytest.mark.parametrize("embedding", ["texture", "conv", "spectral", "linear"])
 def test_tokens_cover_each_case_exactly(cls, embedding):
     clf = small(cls, embedding=embedding, max_epochs=1).fit(X, y)
     cases = [X[0][:, :1], X[1], np.tile(X[2], 4)]

@@ -15,7 +15,8 @@ from .panel import Panel
 BATCH_FLOATS = 2**26
 # Full attention over more tokens than this takes minutes for each case.
 MAX_ATTENDED = 2**16
-# On the CPU, a scaled copy of the data larger than this is not worth its memory.
+# On the CPU, a scaled copy of the data or a cache of its patches
+# larger than this is not worth its memory.
 MAX_KEPT_BYTES = 2**30
 
 CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -31,12 +32,12 @@ class Sized(Protocol):
         """Estimate how many floats one case of this length takes at once."""
 
 
-def can_keep(panel: Panel, device: torch.device) -> bool:
-    """Whether to keep a scaled copy of the panel on the device, or read it batch by batch."""
+def can_keep(panel: Panel, device: torch.device, n_floats: int) -> bool:
+    """Whether to keep so many floats made from the panel on the device, or make them again."""
     room = free_memory(device) // 4
     if device.type == "cpu":
         room = min(room, MAX_KEPT_BYTES)
-    return not panel.is_on_disk and 4 * panel.n_values <= room
+    return not panel.is_on_disk and 4 * n_floats <= room
 
 
 def training_steps(backbone: Backbone, panel: Panel, batch_size: int) -> int:

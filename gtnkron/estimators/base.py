@@ -43,7 +43,7 @@ class NeuralEstimator(SeriesEstimator):
     norm: str = "pre"
     optimizer: str = "muon"
     learning_rate: float = 3e-3
-    lr_schedule: str = "cosine"
+    lr_schedule: str = "trapezoid"
     weight_decay: float = 0.3
     batch_size: int | Literal["auto"] = "auto"
     max_epochs: int | Literal["auto"] = "auto"

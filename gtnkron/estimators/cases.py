@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ from .base import NeuralEstimator
 class CaseEstimator(NeuralEstimator):
     pooling: str = "meanmax"
     pretrained: bool | StrPath | FrozenEstimator = "auto"
+    ridges: bool | Literal["auto"] = "auto"
 
     _takes_static = True
 

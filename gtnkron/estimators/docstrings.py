@@ -6,10 +6,13 @@ from dataclasses import fields
 
 PARAMETERS = """\
 pretrained : bool, "auto", path or FrozenEstimator
-    True fits ridge regressions on fixed features of the series, beside the network. Some features
-    come from the pretrained encoder, and "auto" leaves those out where they would be costly.
-    False fits only the network. To start from your own model, pass its path, or the fitted model
-    in `sklearn.frozen.FrozenEstimator`. It needs the same channels, and may have any task.
+    Whether to use the pretrained encoder. "auto" keeps its features from the ridges where they
+    would be costly. With False, ``ridges`` and ``embedding`` at "auto" give a network alone, from
+    random weights. To start from your own model, pass its path, or the fitted model in
+    `sklearn.frozen.FrozenEstimator`. It needs the same channels, and may have any task.
+ridges : bool or "auto"
+    Whether to fit ridge regressions on fixed features of the series, beside the network. False
+    gives the Transformer alone. "auto" is True unless ``pretrained=False``.
 d_model : int
     The width of a token.
 n_heads : int
@@ -20,10 +23,12 @@ d_ff : int
     The width of the feed-forward layers.
 dropout : float
     Dropout on the output of each attention and feed-forward layer.
-embedding : {"auto", "conv", "spectral", "linear"}
-    How steps become tokens: convolutions for short series, spectra and waveform filters for long
-    ones, or the paper's linear map. "auto" is "spectral" from a mean length of 1,024 steps for
-    GTN or 512 for KronTime, and "conv" below.
+embedding : {"auto", "texture", "conv", "spectral", "linear"}
+    How steps become tokens: the pretrained encoder's texture of each patch, learned convolutions,
+    spectra and waveform filters, or the paper's linear map. "auto" is "texture" for one channel
+    of up to 512 steps, or of up to about a million values in all. Otherwise, or if `patch_size`,
+    `stride` or ``pretrained=False`` is given, it is "spectral" from a mean length of 1,024 steps
+    for GTN or 512 for KronTime, and "conv" below.
 norm : {"pre", "post", "batch"}
     The layout of a block: layer norm first, the original Transformer's (layer norm last, ReLU),
     or PatchTST's (batch norm last).
@@ -35,8 +40,9 @@ optimizer : {"muon", "adamw", "adagrad"}
     "adamw" with ``weight_decay=0`` is Adam.
 learning_rate : float
     The highest rate of the schedule.
-lr_schedule : {"cosine", "plateau", "constant"}
-    A warm-up and a cosine decay; halving after ten epochs without a lower training loss; or none.
+lr_schedule : {"trapezoid", "cosine", "plateau", "constant"}
+    A warm-up, then a linear decay over the second half; a warm-up and a cosine decay; halving
+    after ten epochs without a lower training loss; or none.
 weight_decay : float
     Decoupled from the gradient: each step shrinks the weights by this times the learning rate.
 label_smoothing : float
@@ -46,12 +52,13 @@ batch_size : int or "auto"
     The most cases in a batch. "auto" is 32 up to 2,000 cases and grows to 128 for larger sets,
     with fewer where the cases are very large.
 max_epochs : int or "auto"
-    Passes over the data. "auto" gives a few hundred gradient steps: more for larger sets, and
-    fewer where the ridges do well. 0 fits only the ridges.
+    Passes over the data. "auto" gives a few hundred gradient steps, and more for larger sets.
+    0 fits only the ridges.
 augment : bool or {"warp", "shift"}
     "warp" warps time, changes gains and mixes channels. "shift" rolls, crops and rescales. True
-    picks "warp" for short series. A change is weakened if it makes the training classes harder
-    to tell apart. Both also drop channels at random, so that the model can do without one.
+    picks "warp" for short series and for the texture. A change is weakened if it makes the
+    training classes harder to tell apart. Both also drop channels at random, so that the model
+    can do without one, and hide a quarter of the texture's patches.
 scale : bool or "case"
     True scales each channel by statistics of the training cases. "case" makes every series its
     own z-scores, which erases amplitude and offset.
@@ -71,7 +78,7 @@ early_stopping : bool
     Whether to stop when the validation loss no longer falls.
 validation_fraction : float or "auto"
     The share of the cases that is held out if `fit` gets no ``X_val``. "auto" is 0.2, which the
-    network leaves out for three quarters of its epochs, or 0.1 for early stopping. 0 holds none
+    network leaves out for half of its epochs, or 0.1 for early stopping. 0 holds none
     out: the network is uncalibrated, and ``cv_score_``, sets and intervals rest on the ridges.
 n_iter_no_change : int
     The epochs without a lower validation loss after which early stopping stops.
@@ -103,10 +110,11 @@ tower_loss : float
     favours one.
 patch_size : int or "auto"
     The steps that the first layer reads at once. "auto" is twice the stride or, for
-    ``embedding="conv"``, one more than the stride.
+    ``embedding="conv"``, one more than the stride. For "texture", it must equal the stride.
 stride : int or "auto"
     The steps from one patch to the next. "auto" is half of a given `patch_size`, or else
     makes about 64 patches, up to 1,024 steps apart (24 patches for ``embedding="conv"``).
+    For "texture" it is `patch_size`, or else makes 12 patches, and more past 3,072 steps.
 channel_mixing : bool
     Whether a patch spans all channels, or each channel is encoded alone with shared weights.
 levels : int, tuple of int or "auto"

@@ -1,13 +1,15 @@
 """Resolve every "auto" from the training data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from skorch.callbacks import LRScheduler
 
 from ..data.memory import BATCH_FLOATS
 from ..data.panel import Panel
+from ..nn import texture
 from ..nn.backbone import Backbone
 from ..nn.gtn import GTNConfig
 from ..nn.krontime import KronTimeConfig, level_sizes
@@ -29,6 +31,10 @@ RIDGE_CASES, RIDGE_CASES_ALONE = 2000, 8192
 RIDGE_FLOATS = 2**27
 # "auto" takes the pretrained encoder if the ridges' cases hold at most this many values.
 ENCODER_VALUES = 2**21
+# The texture embedding cuts a usual case into this many patches, or more if they would be longer.
+N_PATCHES, LONGEST_PATCH = 12, 256
+# These embeddings start from fixed features, so their networks need half the gradient steps.
+QUICK_TO_TRAIN = ("texture", "spectral")
 
 
 def gtn_config(params: Params, panel: Panel) -> GTNConfig:
@@ -51,12 +57,20 @@ def _sizes(panel: Panel) -> dict[str, int]:
 
 
 def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
-    """Choose the embedding, its patch size and its stride from the mean length."""
+    """Choose the embedding, its patch size and its stride from the shape of the data."""
     length = float(panel.lengths.mean())
     embedding = params["embedding"]
-    if embedding == "auto":
-        embedding = "spectral" if length >= long_from else "conv"
     patch_size, stride = params.get("patch_size", "auto"), params.get("stride", "auto")
+    n_series = min(len(panel), RIDGE_CASES) * panel.n_channels
+    dilations = texture.usual_dilations(n_series, int(np.median(panel.lengths)))
+    # The texture reads each channel alone, and needs its finest filters to beat the others.
+    is_suited = panel.n_channels == 1 and dilations[0] == 1 and params.get("pretrained")
+    if embedding == "auto" and is_suited and patch_size == stride == "auto":
+        embedding = "texture"
+    elif embedding == "auto":
+        embedding = "spectral" if length >= long_from else "conv"
+    if embedding == "texture":
+        return _texture(length, dilations, patch_size, stride)
     if stride == "auto" and patch_size != "auto":
         stride = max(1, patch_size // 2)
     elif stride == "auto" and embedding == "conv":  # About 24 tokens.
@@ -73,15 +87,33 @@ def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
     return {"embedding": embedding, "patch_size": int(patch_size), "stride": int(stride)}
 
 
+def _texture(length: float, dilations: Sequence[int], *given: int | str) -> dict[str, Any]:
+    """Size the patches by the `given` patch size or stride, or else by the mean length."""
+    if len(sizes := {int(size) for size in given if size != "auto"}) > 1:
+        raise ValueError(
+            "The patches of embedding='texture' do not overlap, so patch_size and stride must be "
+            f"equal; got {given[0]} and {given[1]}. Leave one of them at 'auto'."
+        )
+    unit = texture.pooling(dilations[-1])
+    usual = unit * math.ceil(min(length / N_PATCHES, LONGEST_PATCH) / unit)
+    stride = sizes.pop() if sizes else usual
+    # A patch must hold a whole number of the averages that a dilation reads.
+    dilations = tuple(d for d in dilations if stride % texture.pooling(d) == 0) or (1,)
+    return {"embedding": "texture", "patch_size": stride, "stride": stride, "dilations": dilations}
+
+
 def view_names(params: Params, panel: Panel) -> list[str]:
-    """Return every view, less the encoder's two where "auto" finds them too costly."""
-    pretrained = params.get("pretrained", False)
+    """Return the ridges' views. The encoder's two are left out where "auto" finds them costly."""
+    pretrained, ridges = params.get("pretrained", False), params.get("ridges", False)
+    if not (pretrained if ridges == "auto" else ridges):
+        return []
     n_series = min(len(panel), RIDGE_CASES) * min(panel.n_channels, Texture.max_streams)
     # The encoder stretches short series, so they cost as much as those of 128 steps.
     n_values = n_series * max(panel.lengths.mean(), 128)
-    if pretrained == "auto" and params["max_epochs"] != 0 and n_values > ENCODER_VALUES:
+    is_costly = pretrained == "auto" and params["max_epochs"] != 0 and n_values > ENCODER_VALUES
+    if is_costly or not pretrained:
         return [name for name, view in VIEWS.items() if not issubclass(view, EncoderView)]
-    return list(VIEWS) if pretrained else []
+    return list(VIEWS)
 
 
 def n_ridge_cases(params: Params, n_features: int) -> int:
@@ -100,20 +132,6 @@ def validation_fraction(params: Params) -> float:
     return 0.1 if needs_validation(params) else 0.2
 
 
-def update_share(ridge_loss: float, share_read: float, embedding: str, n_channels: int) -> float:
-    """Return the share of its usual gradient steps that a network takes beside the ridges.
-
-    The lower their held-out loss, where 1 is chance's, the less a network can add. That counts
-    only for the share of the cases which they read. A step on spectra costs several times as much,
-    so there they must do worse to earn it.
-    """
-    if embedding == "spectral":
-        # Under a twentieth of chance's loss, even a sample shows that little is left to gain.
-        return (1 - share_read * max(0.75 - ridge_loss**5, 0)) * min(0.3 + 14 * ridge_loss, 1)
-    # Most views read one channel at a time, so a network adds more where there are several.
-    return (1 - share_read * max(0.75 - ridge_loss, 0)) * (0.5 if n_channels == 1 else 1.25)
-
-
 def training_config(
     params: Params,
     task: Task,
@@ -122,7 +140,7 @@ def training_config(
     embedding: str,
     n_distinct: float,
     share: float,
-    pretrained: bool | str,
+    views: Container[str],
 ) -> TrainingConfig:
     """Choose the augmentation, the batch size, the epochs, the schedule and the checkpoint.
 
@@ -131,12 +149,13 @@ def training_config(
     n_cases, length = len(panel), math.ceil(panel.lengths.mean())
     augment, batch_size, epochs = params["augment"], params["batch_size"], params["max_epochs"]
     if augment and not isinstance(augment, str):
-        augment = "warp" if embedding == "conv" or length < 256 else "shift"
+        augment = "warp" if embedding in ("conv", "texture") or length < 256 else "shift"
     if batch_size == "auto":
         wanted = task.batch_size(n_distinct, backbone.n_tokens(length))
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
         updates = share * task.n_updates * max(1, n_distinct / 300) ** 0.3
+        updates /= 2 if embedding in QUICK_TO_TRAIN else 1
         epochs = max(1, round(updates / ceil_div(n_cases, batch_size)))
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":
@@ -146,7 +165,8 @@ def training_config(
         TrainingConfig,
         params,
         augment=augment,
-        pretrained=pretrained,
+        pretrained="texture" in views or params.get("pretrained", False),
+        ridges=bool(views),
         validation_fraction=validation_fraction(params),
         batch_size=int(batch_size),
         max_epochs=int(epochs),

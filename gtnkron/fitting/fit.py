@@ -31,10 +31,10 @@ def fit(job: Job, began: float) -> Record:
     seeds = np.random.default_rng([int(job.seeds.integers(2**63)), job.n_fits])
     start = find_start(job, blank, split)
     with seeded(seeds, job.device):
-        viewed = fit_views(job, blank, split, seeds)
+        viewed = fit_views(job, blank, split, start, seeds)
         config = _configure(job, blank, split, viewed, start.design)
     plan = plan_holdout(job, config, split, viewed, seeds)
-    trained = train_networks(job, blank, split, start, config, plan, seeds)
+    trained = train_networks(job, blank, split, start.reading(viewed.features), config, plan, seeds)
 
     blend, held_out = weigh(job, blank, split, viewed, trained, plan.is_scored, config)
     if trained.outputs is None:
@@ -46,11 +46,12 @@ def fit(job: Job, began: float) -> Record:
     ridges = viewed.fitted and viewed.fitted.ridges
     needed = {*ENCODER_VIEWS, *novelty.views, *(ridges.views if ridges else ())}
     parts = (trained.networks, viewed.features.only(needed), ridges, blend)
+    model = Model(job.task, blank.scaler, blank.prior, *parts, novelty, conformal).eval()
     return Record(
         job.schema,
         start.design,
         config,
-        Model(job.task, blank.scaler, blank.prior, *parts, novelty, conformal).eval(),
+        model.share_texture(),
         tuple(trained.histories),
         cross_validation(job, blank, held_out),
         split.progress.after(plan.for_good),
@@ -63,14 +64,10 @@ def _configure(
     job: Job, blank: Model, split: Split, viewed: Viewed, design: BackboneConfig
 ) -> TrainingConfig:
     data, backbone = split.data, skeleton(design, job.task).backbone
-    share = split.progress.update_share
-    if viewed.fitted:
-        evidence = viewed.fitted.loss, len(viewed.sample) / len(data)
-        share *= defaults.update_share(*evidence, design.embedding, design.n_channels)
+    share, views = split.progress.update_share, list(viewed.features)
     n_distinct = job.task.n_distinct(len(data), split.splitter.repetition)
-    pretrained = "texture" in viewed.features or ("auto" if viewed.features else False)
     config = defaults.training_config(
-        job.params, job.task, data.panel, backbone, design.embedding, n_distinct, share, pretrained
+        job.params, job.task, data.panel, backbone, design.embedding, n_distinct, share, views
     )
     if job.previous and job.previous.model.members:
         config = replace(config, static_inputs=job.previous.training.static_inputs)

@@ -15,6 +15,7 @@ from ..data import memory
 from ..data.labelled import Labelled
 from ..model.architectures import architecture_name
 from ..model.conditioned import arguments
+from ..model.features import FeatureSet
 from ..model.model import Model
 from ..model.scaling import map_cases
 from ..model.screen import Screened
@@ -32,8 +33,9 @@ from .record import conditioned, new_network
 from .stacker import Evidence
 from .transfer import inherited_design
 
-# The share of its epochs for which a network leaves the held-out cases out.
-HOLDING = 0.75
+# The share of its epochs for which a network leaves the held-out cases out. The default schedule
+# keeps its full rate until then, so that they can still be learned.
+HOLDING = 0.5
 # A warm start first tries the networks on at most so many of its cases.
 N_TRIED = 500
 
@@ -46,6 +48,11 @@ class Start(NamedTuple):
     backbone: Backbone | None = None
     interpolation: float = 1.0
     """The share of the way from the `networks` to their trained weights that is kept."""
+    ramps: Tensor | None = None
+    """The thresholds of the ridges' texture, if new networks can read that."""
+
+    def reading(self, features: FeatureSet) -> Start:
+        return self._replace(ramps=features.patch_texture.ramps) if features.patch_texture else self
 
 
 class Trained(NamedTuple):
@@ -100,7 +107,7 @@ def train_networks(
         return Trained(start.networks, [[] for _ in start.networks], mean)
     networks, histories, outputs = [], [], []
     observers = Observers(job.params["callbacks"] or (), job.params["verbose"], job.subtasks)
-    n_holding = config.max_epochs if plan.for_good else int(HOLDING * config.max_epochs) or HOLDING
+    n_holding = config.max_epochs * (1 if plan.for_good else HOLDING)
 
     def score(network: Network) -> None:
         assert plan.scored is not None
@@ -158,7 +165,7 @@ def _new(blank: Model, start: Start, config: TrainingConfig, data: Labelled) -> 
     network = conditioned(network, blank.scaler, config).to(blank.device)
     if start.backbone is None:
         batches = serve(data, config.batch_size, blank.scaler, network.backbone, True, once=True)
-        network.adapt(batch[:2] for batch in batches.sample())
+        network.backbone.adapt((batch[:2] for batch in batches.sample()), start.ramps)
     else:
         network.backbone.load_state_dict(start.backbone.state_dict())
     network.head.start_at(blank.task.unlink(blank.prior).flatten())

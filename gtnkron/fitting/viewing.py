@@ -9,18 +9,23 @@ from ..model.features import Features, FeatureSet, Static
 from ..model.model import Model
 from . import defaults
 from .job import Job, Split, Viewed
+from .networks import Start
 from .ridges import fit_ridges, update_ridges
 from .transfer import transferred_views
 
 
-def fit_views(job: Job, blank: Model, split: Split, seeds: np.random.Generator) -> Viewed:
+def fit_views(
+    job: Job, blank: Model, split: Split, start: Start, seeds: np.random.Generator
+) -> Viewed:
     old, panel = job.previous and job.previous.model, split.data.panel
     features = deepcopy(old.features).to(job.device) if old else _new_features(job, blank, panel)
+    if not old and start.backbone is None and job.params["max_epochs"] != 0:
+        features.pool_by_patch(start.design)
     if not features:
         if job.params["max_epochs"] == 0:
             raise ValueError(
-                "max_epochs=0 would train nothing without the pretrained encoder. Raise "
-                "max_epochs, or fit afresh with pretrained=True where the estimator has it."
+                "max_epochs=0 would train nothing without the ridges. Raise max_epochs, or fit "
+                "afresh with ridges=True where the estimator has it."
             )
         return Viewed(split.splitter.sample(defaults.RIDGE_CASES_ALONE, seeds), features, {}, None)
     n_cases = defaults.n_ridge_cases(job.params, sum(features.widths.values()))
@@ -41,5 +46,6 @@ def _new_features(job: Job, blank: Model, panel: Panel) -> FeatureSet:
         features["static"] = Features(Static(panel.n_channels, static.width), panel.n_channels)
     if job.source:
         job.source.model.check_size(panel, job.device)
+    if job.source and features:
         features.update(transferred_views(job.source, blank.scaler))
     return features

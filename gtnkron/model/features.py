@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 from ..data import memory
 from ..data.panel import Panel
+from ..nn.backbone import BackboneConfig
 from ..nn.layers import linear
 from ..nn.series import zero_steps
 from ..views import VIEWS, View
+from ..views.encoder import Texture
 from .scaling import Scaler, map_cases
 from .screen import Screened
 
@@ -63,7 +65,8 @@ class Features(nn.Module):
     def raw(self, batch: Screened) -> Tensor:
         if isinstance(self.view, Static):  # A pretrained model's own columns are unknown.
             return self.center.expand(len(batch.x), -1) if batch.static is None else batch.static
-        values = self.view(self._streams(batch), batch.lengths)
+        known = (batch.texture,) * isinstance(self.view, Texture)
+        values = self.view(self._streams(batch), batch.lengths, *known)
         if batch.lost is not None and self.blend is None:
             lost = batch.lost & self.imputed
             values = values.masked_fill(
@@ -123,6 +126,20 @@ class FeatureSet(nn.ModuleDict):
     @property
     def views(self) -> list[View]:
         return [part.view for part in self.parts.values()]
+
+    @property
+    def patch_texture(self) -> Texture | None:
+        """The texture view, if it is pooled by patch."""
+        view = self.parts["texture"].view if "texture" in self else None
+        return view if view and view.stride else None
+
+    def pool_by_patch(self, design: BackboneConfig) -> None:
+        """Before `fit`, pool the texture view by the patches of a network that can read it."""
+        if "texture" in self and design.embedding == "texture" and design.pooling != "flatten":
+            view = self.parts["texture"].view
+            if (view.n_streams, view.dilations) == (design.n_channels, design.dilations):
+                view = Texture(view.n_streams, view.dilations, design.stride)
+                self["texture"] = Features(view, design.n_channels)
 
     def only(self, names: Container[str]) -> Self:
         return type(self)({name: part for name, part in self.items() if name in names})

@@ -45,11 +45,13 @@ class Model(nn.Module):
         blend: Blend = Blend(),
         novelty: Novelty | None = None,
         conformal: Conformal | None = None,
+        one_pass: bool = False,
     ) -> None:
+        """With `one_pass`, the networks read the patches of the ridges' texture."""
         super().__init__()
         self.task, self.scaler, self.members = task, scaler, nn.ModuleList(networks)
         self.features, self.ridges, self.blend = features or FeatureSet(), ridges, blend
-        self.novelty, self.conformal = novelty, conformal
+        self.novelty, self.conformal, self.one_pass = novelty, conformal, one_pass
         self.register_buffer("prior", prior)
 
     @property
@@ -67,6 +69,15 @@ class Model(nn.Module):
         weights = {"network": self.blend.networks} if self.members else {}
         weights |= {name: self.blend.ridges * share for name, share in shares.items()}
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+
+    def share_texture(self) -> Self:
+        """Compute the texture once for all parts, if they have the same thresholds.
+
+        Networks that came from a checkpoint have their own.
+        """
+        view, patches = self.features.patch_texture, [n.backbone.patches for n in self.networks]
+        self.one_pass = bool(view and all(p and p.ramps.equal(view.ramps) for p in patches))
+        return self
 
     def forward(
         self, x: Tensor, lengths: Tensor, codes: Tensor | None = None
@@ -88,9 +99,14 @@ class Model(nn.Module):
     def outputs(self, batch: Screened) -> Tensor:
         """Return the blended outputs, such as logits. A part without weight is not computed."""
         base = outputs = self.task.unlink(self.prior)
-        for network in self.members if self.blend.networks else ():
+        read = batch
+        if self.one_pass and self.blend.networks and (view := self.features.patch_texture):
+            batch = batch._replace(texture=view.patches(batch.x, batch.lengths))
+        for network in self.networks if self.blend.networks else ():
             weight = self.blend.networks / len(self.members)
-            own = network(*arguments(network, batch))
+            if batch.texture is not None and (patches := network.backbone.patches):
+                read = batch._replace(x=patches(batch.x, batch.lengths, batch.texture))
+            own = network(*arguments(network, read))
             if batch.static is not None and batch.empty is not None:
                 alone = network.alone(batch.static) if isinstance(network, Conditioned) else base
                 own = torch.where(batch.empty[:, None], alone, own)

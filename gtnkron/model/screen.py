@@ -42,6 +42,8 @@ class Screened(NamedTuple):
     """(batch, features): the encoded static columns, if the model has any."""
     empty: Tensor | None = None
     """(batch,): the cases that came without a reading."""
+    texture: Tensor | None = None
+    """(batch, channels, patches, features): the texture, once it is known."""
 
     def usable(self, marks: Tensor) -> Tensor:
         """To (batch, 1) marks, add the cases whose answer can rest on static values alone."""

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from .embeddings import ConvEmbedding
 from .layers import ceil_div
+from .patches import Patches, TextureEmbedding
 from .series import Padded, Series, resample, zero_steps
 from .spectral import SpectralEmbedding
 
-# The embeddings that either backbone can use, at any length.
-FREE_EMBEDDINGS = {"conv": ConvEmbedding, "spectral": SpectralEmbedding}
 # The views of each input value that an embedding holds at once, at most.
 FLOATS_PER_VALUE = 16
 
@@ -35,12 +34,15 @@ class BackboneConfig:
     dropout: float = 0.0
     norm: str = "pre"
     pooling: str = "meanmax"
+    dilations: tuple[int, ...] = (1,)
+    """The distances between the taps of the texture's filters."""
 
 
 class Backbone(nn.Module):
     """Describes series of shape (batch, channels, time), given with their lengths or without.
 
-    Steps past a case's length may hold anything, and change nothing.
+    Steps past a case's length may hold anything, and change nothing. With the texture embedding,
+    the result of `read` can stand in for the series.
     """
 
     n_features: int
@@ -49,9 +51,19 @@ class Backbone(nn.Module):
     def __init__(self, config: BackboneConfig, stride: int) -> None:
         super().__init__()
         self.n_channels, self.stride = config.n_channels, stride
+        self.patches = None
+        if config.embedding == "texture":
+            self.patches = Patches(config.n_channels, stride, config.dilations)
         tied = config.embedding == "linear" or config.pooling == "flatten"
         self.max_length = config.length if tied else None
         self.floats_per_token = (config.n_layers + 1) * (16 * config.d_model + 3 * config.d_ff)
+
+    def free_embedding(self, config: BackboneConfig, n_channels: int) -> nn.Module:
+        """Return one of the embeddings of time that either backbone can use, at any length."""
+        if self.patches is not None:
+            return TextureEmbedding(n_channels, config.d_model, self.patches.width)
+        kind = {"conv": ConvEmbedding, "spectral": SpectralEmbedding}[config.embedding]
+        return kind(n_channels, config.d_model, config.patch_size, config.stride)
 
     def embed(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Return (batch, tokens, token_width): the tokens of time as they enter the encoder."""
@@ -82,15 +94,20 @@ class Backbone(nn.Module):
         return self.n_tokens(length)
 
     def series(self, x: Tensor, lengths: Tensor | None) -> Series:
-        """Wrap a batch, shrinking any case that is too long for a backbone tied to one length."""
-        limit = self.max_length
-        if limit is None or x.shape[2] <= limit:
-            return Series(x, lengths)
-        shrunk = resample(zero_steps(x, lengths), lengths, limit)
-        if lengths is None:
-            return Series(shrunk, None)
-        x = torch.where(lengths[:, None, None] > limit, shrunk, x[..., :limit])
-        return Series(x, lengths.clamp(max=limit))
+        return Series(*self.read(x, lengths))
+
+    def read(self, x: Tensor, lengths: Tensor | None) -> Padded:
+        """Do the work that needs no trained weight: any shrinking, and the rows of the patches."""
+        if x.ndim == 4:
+            return x, lengths
+        x, lengths = self._shrunk(x, lengths)
+        return x if self.patches is None else self.patches(x, lengths), lengths
+
+    def input_floats(self, length: int, overlap: int = 1) -> int:
+        """Estimate how many floats the embedding holds for one case of this length."""
+        if self.patches is not None:
+            return self.patches.activations(length)
+        return FLOATS_PER_VALUE * overlap * self.n_channels * length
 
     def n_tokens(self, length: int) -> int:
         """Return how many tokens a case of this length becomes."""
@@ -104,7 +121,21 @@ class Backbone(nn.Module):
         return np.column_stack([edges[:-1], edges[1:]])
 
     @torch.no_grad()
-    def adapt(self, batches: Iterable[Padded]) -> None:
+    def adapt(self, batches: Iterable[Padded], ramps: Tensor | None = None) -> None:
+        """Standardise the embedding. `ramps` are thresholds for the texture, if any are known."""
+        if self.patches is not None:
+            self.patches.adapt([self._shrunk(*batch) for batch in batches], ramps)
         for module in self.modules():
             if isinstance(module, SpectralEmbedding):
                 module.adapt([self.series(*batch) for batch in batches])
+
+    def _shrunk(self, x: Tensor, lengths: Tensor | None) -> Padded:
+        """Shrink any case that is too long for a backbone tied to one length."""
+        limit = self.max_length
+        if limit is None or x.shape[2] <= limit:
+            return x, lengths
+        shrunk = resample(zero_steps(x, lengths), lengths, limit)
+        if lengths is None:
+            return shrunk, None
+        x = torch.where(lengths[:, None, None] > limit, shrunk, x[..., :limit])
+        return x, lengths.clamp(max=limit)

@@ -10,13 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Attention, ChannelAttention
-from .backbone import FLOATS_PER_VALUE, FREE_EMBEDDINGS, Backbone, BackboneConfig
+from .backbone import Backbone, BackboneConfig
 from .embeddings import ChannelEmbedding, OutlineEmbedding, StepEmbedding
 from .encoder import Encoder
 from .heads import CaseHead, Head
 from .layers import Linear, real_tokens
 from .network import Network
-from .pooling import Pooling
+from .patches import ChannelTexture
+from .pooling import Pooling, WidePooling, wide_width
 from .series import Series
 
 
@@ -34,7 +35,7 @@ class GTNConfig(BackboneConfig):
 
     @property
     def tower_width(self) -> int:
-        return max(self.d_model, 128)
+        return wide_width(self.d_model) if self.embedding == "texture" else max(self.d_model, 128)
 
     def attention(self, tower: str) -> Callable[[], Attention]:
         sizes = (self.d_model, self.n_heads)
@@ -53,17 +54,32 @@ class Tower(nn.Module):
         super().__init__()
         name, pooling = ("step", config.pooling) if stride else ("channel", "flatten")
         self.embedding, self.stride = embedding, stride
+        # The one token of a single channel has nothing to attend to.
+        self.is_alone = config.embedding == "texture" and not stride and n_tokens == 1
+        self.n_layers, self.n_heads = config.n_layers, config.n_heads
+        n_layers = 0 if self.is_alone else config.n_layers
         self.encoder = Encoder(
-            config.attention(name), config.n_layers, config.d_ff, config.dropout, config.norm
+            config.attention(name), n_layers, config.d_ff, config.dropout, config.norm
         )
-        self.pooling = Pooling(pooling, n_tokens, config.d_model, normalize=config.norm == "pre")
-        self.summary = nn.Sequential(Linear(self.pooling.width, config.tower_width), nn.GELU())
+        sizes = pooling, n_tokens, config.d_model
+        self.pooling: Pooling | WidePooling
+        if config.embedding == "texture":
+            self.pooling, self.summary = WidePooling(*sizes), nn.Sequential()
+        else:
+            self.pooling = Pooling(*sizes, normalize=config.norm == "pre")
+            self.summary = nn.Sequential(Linear(self.pooling.width, config.tower_width), nn.GELU())
 
     def encode(self, series: Series) -> tuple[Tensor, Tensor | None]:
         """Return the encoder's tokens, and which of them are real."""
         tokens = self.embedding(series)
         real = real_tokens(series.lengths, tokens.shape[1], self.stride) if self.stride else None
         return self.encoder(tokens, real), real
+
+    def maps(self, series: Series) -> list[Tensor]:
+        tokens = self.embedding(series)
+        if self.is_alone and self.n_layers:
+            return [tokens.new_ones(self.n_layers, len(tokens), self.n_heads, 1, 1)]
+        return self.encoder.maps(tokens)
 
     def forward(self, series: Series) -> Tensor:
         return self.summary(self.pooling(*self.encode(series)))
@@ -77,17 +93,16 @@ class GTNBackbone(Backbone):
         embedding: nn.Module
         self.towers = nn.ModuleDict()
         if config.towers in ("both", "channel"):
-            embedding = (
-                ChannelEmbedding(config.length, config.d_model)
-                if linear
-                else OutlineEmbedding(*sizes)
-            )
+            if linear:
+                embedding = ChannelEmbedding(config.length, config.d_model)
+            elif self.patches is not None:
+                embedding = ChannelTexture(*sizes, self.patches.width)
+            else:
+                embedding = OutlineEmbedding(*sizes)
             self.towers["channel"] = Tower(config, embedding, config.n_channels, None)
         if config.towers in ("both", "step"):
             embedding = (
-                StepEmbedding(*sizes)
-                if linear
-                else FREE_EMBEDDINGS[config.embedding](*sizes, config.patch_size, config.stride)
+                StepEmbedding(*sizes) if linear else self.free_embedding(config, config.n_channels)
             )
             n_tokens = self.n_tokens(config.length)
             self.towers["step"] = Tower(config, embedding, n_tokens, self.stride)
@@ -118,11 +133,11 @@ class GTNBackbone(Backbone):
     def attention_maps(self, x: Tensor) -> dict[str, list[Tensor]]:
         series = self.series(x, None)
         towers: Any = self.towers.items()
-        return {name: tower.encoder.maps(tower.embedding(series)) for name, tower in towers}
+        return {name: tower.maps(series) for name, tower in towers}
 
     def activations(self, length: int) -> int:
         tokens = self.n_tokens(length) + self.n_channels
-        return FLOATS_PER_VALUE * self.n_channels * length + self.floats_per_token * tokens
+        return self.input_floats(length) + self.floats_per_token * tokens
 
     @property
     def _step_tower(self) -> Any:
@@ -163,6 +178,7 @@ class GTN(Network):
         The architecture's parameters in `gtnkron.GTNClassifier`, without "auto". Also
         ``patch_size=3``, the steps that the first layer reads at once, and ``stride=2``, the
         steps from one token to the next. ``embedding="linear"`` makes each step a token.
+        ``embedding="texture"`` also takes ``dilations=(1,)``, and needs a call to `adapt`.
 
     Examples
     --------

@@ -39,7 +39,8 @@ class StepHead(nn.Sequential):
         stride, first = backbone.stride, (backbone.stride + 1) // 2
         shares = (torch.arange(stride, device=x.device) + (stride + 1) % 2 / 2) / stride
         fine = (ends[:, :, :-1] + shares * (ends[:, :, 1:] - ends[:, :, :-1])).flatten(2)
-        return [fine[..., first : first + x.shape[2]]]
+        n_steps = x.shape[2] if x.ndim == 3 else coarse.shape[2] * stride
+        return [fine[..., first : first + n_steps]]
 
     def start_at(self, outputs: Tensor) -> None:
         self.get_parameter("1.bias").data.copy_(outputs)

@@ -9,13 +9,13 @@ from typing import Any
 from torch import Tensor
 
 from .attention import KroneckerAttention
-from .backbone import FLOATS_PER_VALUE, FREE_EMBEDDINGS, Backbone, BackboneConfig
+from .backbone import Backbone, BackboneConfig
 from .embeddings import PatchEmbedding
 from .encoder import Encoder
 from .heads import CaseHead, Head
 from .layers import ceil_div, real_tokens
 from .network import Network
-from .pooling import Pooling
+from .pooling import Pooling, WidePooling
 from .series import Series
 
 
@@ -56,12 +56,16 @@ class KronTimeBackbone(Backbone):
         self.embedding = (
             PatchEmbedding(*sizes, n_tokens)
             if config.embedding == "linear"
-            else FREE_EMBEDDINGS[config.embedding](*sizes)
+            else self.free_embedding(config, sizes[0])
         )
         shared = config.attention == "shared"
         attention = partial(KroneckerAttention, d_model, config.n_heads, self.levels, shared=shared)
         self.encoder = Encoder(attention, config.n_layers, config.d_ff, config.dropout, config.norm)
-        self.pooling = Pooling(config.pooling, n_tokens, d_model, normalize=config.norm == "pre")
+        self.pooling = (
+            WidePooling(config.pooling, n_tokens, d_model)
+            if config.embedding == "texture"
+            else Pooling(config.pooling, n_tokens, d_model, normalize=config.norm == "pre")
+        )
         self.n_features = self.streams * self.pooling.width
         self.token_width = self.streams * d_model
 
@@ -79,16 +83,16 @@ class KronTimeBackbone(Backbone):
 
     def series(self, x: Tensor, lengths: Tensor | None) -> Series:
         """Wrap a batch. Independent channels become cases of their own."""
+        x, lengths = self.read(x, lengths)
         if self.streams > 1:
             x = x.flatten(0, 1)[:, None]
             if lengths is not None:
                 lengths = lengths[:, None].expand(-1, self.streams).flatten()
-        return super().series(x, lengths)
+        return Series(x, lengths)
 
     def activations(self, length: int) -> int:
         tokens = self.streams * max(self.n_tokens(length), math.prod(self.levels[1:]))
-        values = self.overlap * self.n_channels * length
-        return FLOATS_PER_VALUE * values + self.floats_per_token * tokens
+        return self.input_floats(length, self.overlap) + self.floats_per_token * tokens
 
     def widest_attention(self, length: int) -> int:
         return max(level_sizes(self.levels, self.n_tokens(length)))
@@ -119,6 +123,7 @@ class KronTime(Network):
     **options
         The architecture's parameters in `gtnkron.KronTimeClassifier`; only `levels` takes "auto".
         By default, ``embedding="spectral"``, ``patch_size=128`` and ``stride=64``.
+        ``embedding="texture"`` also takes ``dilations=(1,)``, and needs a call to `adapt`.
 
     Examples
     --------

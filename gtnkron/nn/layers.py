@@ -7,6 +7,7 @@ import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -114,7 +115,7 @@ def full_precision(x: Tensor) -> AbstractContextManager[Any]:
     return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
-def ceil_div[Count: (int, Tensor)](a: Count, b: int) -> Count:
+def ceil_div[Count: (int, np.ndarray, Tensor)](a: Count, b: int) -> Count:
     return (a + b - 1) // b
 
 

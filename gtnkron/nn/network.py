@@ -30,5 +30,5 @@ class Network(nn.Module):
         return self.backbone.features(x, lengths)
 
     def adapt(self, batches: Iterable[Padded]) -> None:
-        """Before training, standardise a spectral embedding on some batches of ``(x, lengths)``."""
+        """Before training, fit a spectral or texture embedding to batches of ``(x, lengths)``."""
         self.backbone.adapt(batches)

@@ -24,7 +24,7 @@ from .layers import (
     real_tokens,
     zero_tokens,
 )
-from .series import hold_ends, soft_log
+from .series import hold_ends, pad_to_multiple, soft_log
 
 WEIGHTS = files(__package__) / "pretrained.safetensors"
 
@@ -42,8 +42,15 @@ def max_over_time(h: Tensor, real: Tensor | None) -> Tensor:
     return max_pool(h, h.shape[1])[:, 0] if h.shape[2] % 32 else h.amax(1)
 
 
-def pad_to_multiple(x: Tensor, size: int) -> Tensor:
-    return F.pad(x, (0, -x.shape[2] % size), mode="replicate") if x.shape[2] % size else x
+def respond(x: Tensor, filters: Tensor, dilation: int = 1) -> Tensor:
+    """Return (batch, streams, time, filters). Each filter sums to zero, and so sees no offset.
+
+    The padding of x must repeat its last values.
+    """
+    filters, reach = filters - filters.mean(1, keepdim=True), filters.shape[1] // 2 * dilation
+    padded = F.pad(x, (reach, reach), mode="replicate").flatten(0, 1)
+    responses = convolve(padded[..., None], filters[..., None], dilation=dilation)
+    return responses.unflatten(0, (-1, x.shape[1]))
 
 
 class PretrainedEncoder(nn.Module):
@@ -66,20 +73,6 @@ class PretrainedEncoder(nn.Module):
         self.load_state_dict(safetensors.torch.load(WEIGHTS.read_bytes()))
         return self.requires_grad_(False).eval()
 
-    def respond(self, x: Tensor, dilation: int = 1, gains: Tensor | None = None) -> Tensor:
-        """Return (batch, streams, time, filters). Each filter sums to zero, and so sees no offset.
-
-        The padding of x must repeat its last values. `gains` has the shape (streams, filters).
-        """
-        filters, reach = (
-            self.filters - self.filters.mean(1, keepdim=True),
-            self.TAPS // 2 * dilation,
-        )
-        padded = F.pad(x, (reach, reach), mode="replicate").flatten(0, 1)
-        responses = convolve(padded[..., None], filters[..., None], dilation=dilation)
-        responses = responses.unflatten(0, (-1, x.shape[1]))
-        return responses if gains is None else responses.mul_(gains[:, None])
-
     def gains(self, responses: Tensor, real: Tensor | None) -> Tensor:
         """Return the (batch, streams, filters) log gains that bring the responses near 1."""
         sizes = mean_over_time(responses.abs().flatten(0, 1), real)
@@ -91,7 +84,7 @@ class PretrainedEncoder(nn.Module):
         if lengths is not None:  # The repeated values up to a whole token count as data.
             lengths = ceil_div(lengths, self.LAST_STRIDE) * self.LAST_STRIDE
             lengths = lengths[:, None].expand(-1, x.shape[1]).flatten()
-        responses, pooled = self.respond(x, 1, gains).flatten(0, 1), []
+        responses, pooled = respond(x, self.filters).mul_(gains[:, None]).flatten(0, 1), []
 
         def activate(h: Tensor, real: Tensor | None) -> Tensor:
             active, above_zero = h.relu(), mean_over_time(h.clamp(-0.3, 0.3), real) / 0.3

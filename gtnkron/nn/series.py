@@ -9,25 +9,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .layers import real_tokens
+from .layers import ceil_div, real_tokens
 
 Padded = tuple[Tensor, Tensor | None]
 
 
 class Series:
-    """A batch of series, and the views of it that embeddings read, each computed once."""
+    """A batch of series, and the views of it that embeddings read, each computed once.
+
+    For the texture embedding, x holds the rows that `patches.Patches` gives.
+    """
 
     def __init__(self, x: Tensor, lengths: Tensor | None) -> None:
-        self._x, self.lengths, self.n_steps = x, lengths, x.shape[2]
+        self.x, self.lengths, self.n_steps = x, lengths, x.shape[2]
 
     @cached_property
     def values(self) -> Tensor:
         """The series, with zeros for padding."""
-        return zero_steps(self._x, self.lengths)
+        return zero_steps(self.x, self.lengths)
 
     @cached_property
     def standardized(self) -> tuple[Tensor, Tensor]:
-        return standardize(self._x, self.lengths)
+        return standardize(self.x, self.lengths)
 
 
 def zero_steps(x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -43,6 +46,22 @@ def hold_ends(x: Tensor, lengths: Tensor | None) -> Tensor:
     # A sum, because the gradient of a gather is not deterministic on CUDA.
     last = torch.where(steps == lengths[:, None, None] - 1, x, 0).sum(2, keepdim=True)
     return torch.where(steps < lengths[:, None, None], x, last)
+
+
+def pad_to_multiple(x: Tensor, size: int) -> Tensor:
+    return F.pad(x, (0, -x.shape[2] % size), mode="replicate") if x.shape[2] % size else x
+
+
+def stretch(x: Tensor, lengths: Tensor | None, octave: int) -> Padded:
+    """Make series 2 ** `octave` times as long, by drawing lines or by averaging."""
+    factor = 2 ** abs(octave)
+    if octave > 0:
+        x = F.interpolate(hold_ends(x, lengths), scale_factor=float(factor), mode="linear")
+        return x, None if lengths is None else lengths * factor
+    if octave < 0:
+        x = F.avg_pool1d(pad_to_multiple(hold_ends(x, lengths), factor), factor)
+        return x, None if lengths is None else ceil_div(lengths, factor)
+    return x, lengths
 
 
 def step_counts(x: Tensor, lengths: Tensor | None) -> Tensor:

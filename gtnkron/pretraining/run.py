@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm.auto import trange
 
-from ..nn.pretrained import PretrainedEncoder
+from ..nn.pretrained import PretrainedEncoder, respond
 from ..nn.series import standardize
 from ..saving.files import replacing
 from ..training.devices import seeded
@@ -47,7 +47,7 @@ class Learner(nn.Module):
         return F.cross_entropy(self.log_gain.exp() * held_out, labels)
 
     def _features(self, x: Tensor) -> Tensor:
-        gains = self.encoder.gains(self.encoder.respond(x[:12]), None).mean(0).exp()
+        gains = self.encoder.gains(respond(x[:12], self.encoder.filters), None).mean(0).exp()
         return self.encoder(x, None, gains)[:, 0]
 
 

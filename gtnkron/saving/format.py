@@ -59,6 +59,7 @@ def flatten(record: Record) -> Plain:
         n_conformal=len(model.conformal.scores) if model.conformal else 0,
         cv={"score": cv.score, "n_cases": cv.n_cases},
         blend=asdict(model.blend),
+        one_pass=model.one_pass,
         histories=tuple(tuple(map(epoch_numbers, epochs)) for epochs in record.histories),
         experience={k: v for k, v in vars(record.experience).items() if k != "fingerprints"},
         n_fits=record.n_fits,
@@ -108,6 +109,7 @@ def restore(saved: Plain) -> Record:
             conformal(settings["n_conformal"], task.n_outputs, schema.n_channels)
             if conformal
             else None,
+            settings["one_pass"],
         )
     load_weights(model, arrays)
     histories = tuple([dict(epoch) for epoch in epochs] for epochs in settings["histories"])

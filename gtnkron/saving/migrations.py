@@ -124,7 +124,8 @@ def _from_2(saved: Plain) -> Plain:
 
 def _from_3(saved: Plain) -> Plain:
     """Format 3 had one column of scores for all classes. A copy for each gives the same sets."""
-    settings, arrays = saved.settings | {"format_version": 4}, dict(saved.arrays)
+    settings = saved.settings | {"format_version": 4, "one_pass": False}
+    arrays = dict(saved.arrays)
     if saved.settings.get("task", {}).get("kind") in ("classification", "multilabel"):
         scores = arrays["conformal.scores"][:, :1]  # `_from_2` leaves more columns, and no rows.
         arrays["conformal.scores"] = scores.repeat(len(arrays["prior"]), 1)

@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.labelled import Labelled
 from ..data.panel import Panel
 from ..model.scaling import Scaler
+from ..nn.backbone import Backbone
 from ..nn.layers import ceil_div
 from ..nn.series import Padded
 from .augmenting import Batch, Change, augment
+from .cache import CLEAN, PatchCache, thin
 
 
 class Inputs(NamedTuple):
@@ -117,17 +120,23 @@ class Batches:
         yield from self._serve(rest)
 
     def _serve(self, plan: list[np.ndarray]) -> Iterator[Batch]:
-        if not plan:
-            return
-        order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device)
-        for indices, on_device in zip(plan, order.split([len(i) for i in plan]), strict=True):
-            if self._store is None:
-                x, lengths = self.scaler.load_series(self.data.panel, indices)[:2]
-            else:
-                x, lengths = self._store.take(indices, on_device, self.max_steps)
-            static = None if self._static is None else self._static[on_device]
-            batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device], static)
-            yield augment(batch.cut_to_series(), self.changes)
+        for indices, on_device in self._placed(plan):
+            yield augment(self._load(indices, on_device), self.changes)
+
+    def _placed(self, plan: list[np.ndarray]) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Pair each batch's numbers with a copy on the device. They all travel at once."""
+        if plan:
+            order = torch.from_numpy(np.concatenate(plan)).to(self.scaler.device)
+            yield from zip(plan, order.split([len(i) for i in plan]), strict=True)
+
+    def _load(self, indices: np.ndarray, on_device: Tensor) -> Batch:
+        if self._store is None:
+            x, lengths = self.scaler.load_series(self.data.panel, indices)[:2]
+        else:
+            x, lengths = self._store.take(indices, on_device, self.max_steps)
+        static = None if self._static is None else self._static[on_device]
+        batch = Batch(x, lengths, self._targets[on_device], self._weights[on_device], static)
+        return batch.cut_to_series()
 
     def sample(self) -> list[Batch]:
         """Return the start of a pass: 256 cases, or fewer of large ones."""
@@ -155,3 +164,50 @@ class Batches:
             room = max(1, self.max_steps // lengths[batch].max())
             plan += np.array_split(batch, ceil_div(len(batch), room))
         return [plan[i] for i in torch.randperm(len(plan)).tolist()] if self.shuffle else plan
+
+
+@dataclass(eq=False, kw_only=True)
+class PatchBatches(Batches):
+    """Batches for the texture embedding, whose x holds the rows of the patches."""
+
+    backbone: Backbone
+    n_versions: int
+    """How many versions of each case to keep, the first of them unchanged. With none, each batch
+    is read afresh."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._cache = None
+        if self.n_versions:
+            self._cache = PatchCache(self._versions(), self.backbone.stride)
+            self._store = None
+
+    def _serve(self, plan: list[np.ndarray]) -> Iterator[Batch]:
+        batches = self._draw(plan) if self._cache else map(self._read, super()._serve(plan))
+        for batch in batches:
+            # Where each step has a label, its patch cannot be hidden.
+            is_thinned = self.changes and batch.targets.ndim < 3
+            yield thin(batch, self.backbone.stride) if is_thinned else batch
+
+    def _versions(self) -> Iterator[tuple[np.ndarray, Batch]]:
+        for version in range(self.n_versions):
+            for indices, on_device in self._placed(self._plan()):
+                batch = augment(self._load(indices, on_device), self.changes if version else ())
+                yield indices + version * len(self.data), self._read(batch)
+
+    def _draw(self, plan: list[np.ndarray]) -> Iterator[Batch]:
+        assert self._cache is not None
+        n_cases, versions = len(self.data), np.zeros(len(self.data), int)
+        if self.n_versions > 1:
+            copies = torch.randint(1, self.n_versions, (n_cases,))
+            versions = (copies * (torch.rand(n_cases) >= CLEAN)).numpy()
+        for numbers, on_device in self._placed([i + n_cases * versions[i] for i in plan]):
+            static = None if self._static is None else self._static[on_device % n_cases]
+            yield self._cache.take(numbers, on_device)._replace(static=static)
+
+    @torch.no_grad()
+    def _read(self, batch: Batch) -> Batch:
+        x, lengths = self.backbone.read(batch.x, batch.lengths)
+        width = (x.shape[2] - 1) * self.backbone.stride
+        batch = batch.with_steps(lambda values: F.pad(values, (0, width - values.shape[2])))
+        return batch._replace(x=x, lengths=lengths)

@@ -1,8 +1,9 @@
 """What happens between training steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from typing import Any
 
 from sklearn.callback import CallbackContext
@@ -14,11 +15,22 @@ from tqdm.auto import tqdm
 WARM_UP = 0.1
 
 
-class CosineSchedule(Callback):
-    """Raise the rate over the first tenth of a fit, then lower it to zero along a cosine.
+def cosine(done: float) -> float:
+    return (1 + math.cos(math.pi * done)) / 2
+
+
+def trapezoid(done: float) -> float:
+    return min(2 * (1 - done), 1)
+
+
+class Schedule(Callback):
+    """Raise the rate over the first tenth of a fit, and lower it to zero by `decay`.
 
     If another callback sets the rate, this one leaves it alone from then on.
     """
+
+    def __init__(self, decay: Callable[[float], float]) -> None:
+        self.decay = decay
 
     def on_train_begin(self, net: NeuralNet, **_: Any) -> None:
         self.n_seen, self.rates = 0, None
@@ -31,7 +43,7 @@ class CosineSchedule(Callback):
         if not training or self.rates != _rates(net):
             return
         done = (self.n_seen + len(batch[1]) / 2) / self.n_total
-        factor = min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+        factor = min(done / WARM_UP, 1) * self.decay(done)
         for group in net.optimizer_.param_groups:
             group["lr"] = net.lr * factor
         self.n_seen, self.rates = self.n_seen + len(batch[1]), _rates(net)
@@ -121,7 +133,12 @@ class Subtasks(Callback):
         return Callback, ()  # A checkpoint of the whole net outlives the fit.
 
 
-SCHEDULES = {"cosine": [CosineSchedule], "plateau": [PlateauSchedule], "constant": []}
+SCHEDULES: dict[str, list[Callable[[], Callback]]] = {
+    "trapezoid": [partial(Schedule, trapezoid)],
+    "cosine": [partial(Schedule, cosine)],
+    "plateau": [PlateauSchedule],
+    "constant": [],
+}
 
 
 def unnamed(callbacks: Sequence[Any]) -> list[Any]:

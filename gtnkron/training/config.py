@@ -25,7 +25,8 @@ class TrainingConfig:
     checkpoint: str
     precision: str
     pretrained: bool | str = False
-    """True with the encoder's views, "auto" with only the others, and False with none."""
+    """True if the ridges read the encoder's views, and otherwise the parameter's value."""
+    ridges: bool | str = "auto"
     label_smoothing: float = 0.0
     tower_loss: float = 0.0
     class_weight: Mapping[Any, float] | str | None = None

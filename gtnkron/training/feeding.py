@@ -16,7 +16,8 @@ from ..model.scaling import Scaler
 from ..nn.backbone import Backbone
 from ..tasks import Task
 from .augmenting import Change
-from .batches import Batches
+from .batches import Batches, PatchBatches
+from .cache import N_COPIES
 
 
 class Cases(Dataset):
@@ -51,13 +52,24 @@ def serve(
     shuffle: bool = False,
     changes: Sequence[tuple[Change, float]] = (),
     once: bool = False,
+    n_epochs: int = 1,
     **options: Any,
 ) -> Batches:
-    """Return batches that fit in memory. Unless they are read only `once`, they may be kept."""
+    """Return batches that fit in memory. Unless they are read only `once`, they may be kept.
+
+    Those that are read `once` hold series, whatever the embedding.
+    """
     data = data.labelled() if isinstance(data, Cases) else data
     max_steps = memory.training_steps(backbone, data.panel, batch_size)
-    keep = not once and memory.can_keep(data.panel, scaler.device)
-    return Batches(data, scaler, batch_size, max_steps, keep, shuffle, changes, **options)
+    keep = not once and memory.can_keep(data.panel, scaler.device, data.panel.n_values)
+    fields = data, scaler, batch_size, max_steps, keep, shuffle, changes
+    if once or backbone.patches is None:
+        return Batches(*fields, **options)
+    n_versions = 1 + N_COPIES * any(strength for _, strength in changes)
+    n_floats = n_versions * int(backbone.patches.n_floats(data.panel.lengths).sum())
+    if n_epochs <= n_versions or not memory.can_keep(data.panel, scaler.device, n_floats):
+        n_versions = 0
+    return PatchBatches(*fields, **options, backbone=backbone, n_versions=n_versions)
 
 
 class Criterion(nn.Module):

@@ -57,12 +57,14 @@ class Replayer:
             self.recordings.clear()
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
-        n_cases, _, n_steps = batch.x.shape
-        # Unequal lengths are padded to a power of two, so that shapes repeat.
-        width = min(2 ** (n_steps - 1).bit_length(), self.longest) if self.ragged else n_steps
+        n_cases, _, n_steps, *features = batch.x.shape
+        n_steps *= self.backbone.stride if features else 1
+        # Unequal lengths are padded to a power of two, so that shapes repeat. Patches are few.
+        pads = self.ragged and not features
+        width = min(2 ** (n_steps - 1).bit_length(), self.longest) if pads else n_steps
         if n_cases * self.backbone.activations(width) > MAX_FLOATS:
             return self.step(batch)
-        batch = _padded(batch, width) if self.ragged else batch
+        batch = _padded(batch, width) if pads else batch
         shape = (*batch.x.shape, batch.lengths is None)
         if shape not in self.recordings:  # Libraries and the optimiser set themselves up here.
             self.recordings[shape] = None

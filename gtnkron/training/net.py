@@ -89,7 +89,6 @@ class Net(NeuralNet):
         """As skorch's, but a GPU's losses stay tensors in the history until the pass has ended."""
         if iterator is None:
             return
-        self.module_.train(training)
         pending, count = [], 0
         try:
             for count, batch in enumerate(iterator, 1):  # noqa: B007

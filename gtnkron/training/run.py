@@ -42,7 +42,8 @@ def make_net(
     **options: Any,
 ) -> Net:
     """Return an initialised net around `network`. It takes raw series, and scales them."""
-    task, batches = model.task, partial(serve, scaler=model.scaler, backbone=network.backbone)
+    task, backbone = model.task, network.backbone
+    batches = partial(serve, scaler=model.scaler, backbone=backbone, n_epochs=config.max_epochs)
     changes = [(CHANGES[name], strength) for name, strength in config.augment_strengths.items()]
     nets: dict[str, Any] = {
         "classification": partial(ClassifierNet, classes=range(task.n_outputs)),

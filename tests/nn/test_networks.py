@@ -12,6 +12,7 @@ from gtnkron.nn.layers import Conv, Linear, convolve_as_product
 from gtnkron.nn.series import resample
 from gtnkron.nn.spectral import Spectrum
 
+TEXTURE = {"embedding": "texture", "stride": 8, "dilations": (1, 4, 16)}
 VARIANTS = pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -19,6 +20,9 @@ VARIANTS = pytest.mark.parametrize(
         (GTN, {"stride": 3, "towers": "step", "pooling": "mean"}),
         (GTN, {"embedding": "spectral", "patch_size": 16, "stride": 8}),
         (GTN, {"embedding": "linear", "pooling": "flatten", "norm": "post", "mask": "both"}),
+        (GTN, TEXTURE),
+        (GTN, TEXTURE | {"pooling": "flatten", "stride": 5, "dilations": (1, 2)}),
+        (KronTime, TEXTURE | {"channel_mixing": False, "pooling": "mean"}),
         (KronTime, {"patch_size": 16, "stride": 8}),
         (KronTime, {"patch_size": 9, "stride": 5, "attention": "batched", "levels": 3}),
         (KronTime, {"embedding": "conv", "patch_size": 5, "stride": 4, "channel_mixing": False}),
@@ -32,6 +36,8 @@ def build(kind, **options):
     """A small network with every weight random, as some start at zero."""
     torch.manual_seed(0)
     network = kind(3, 4, 60, d_model=8, n_heads=2, d_ff=8, n_layers=2, **options)
+    if network.backbone.patches:
+        network.adapt([(torch.randn(8, 3, 60), None)])
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
     return network.double().eval()
