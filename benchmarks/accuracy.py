@@ -43,12 +43,14 @@ EXPERIMENTS = {
     "ucr-peers": grid(
         UCR, ["GTN", "KronTime", "no training", "MiniRocket", "MultiRocket-Hydra"], 1
     ),
-    "ucr": grid(UCR, ["GTN", "KronTime", "no training"]),
+    "ucr": grid(UCR, ["GTN", "GTN, no ridges", "KronTime", "no training"]),
     "ucr-ablation": grid(UCR, ["no training", *models.ENCODER_ABLATIONS], 1),
     "field": grid(FIELD, ["field's method", "MiniRocket"], 1) + grid(FIELD, ["GTN"]),
     # The default's two halves, each alone.
-    "parts": grid([*SHORT, *FIELD], ["GTN, no ridges", "no training"], 1)
-    + grid(LONG, ["KronTime, no ridges", "no training"], 1),
+    "parts": grid([*SHORT, *FIELD, *LONG], ["no training"], 1)
+    + grid(FIELD, ["GTN, no ridges"], 1)
+    + grid(SHORT, ["GTN, no ridges"])
+    + grid(LONG, ["KronTime, no ridges"]),
     "few": grid(FEW, ["GTN", "MiniRocket"], on="four a class"),
     "defaults": grid(SHORT, ["GTN"]) + grid(LONG, ["KronTime"]),
     "unseen": grid(UNSEEN, ["GTN", "KronTime", "MiniRocket"]),

@@ -72,8 +72,8 @@ ENCODER_ABLATIONS: Models = {
 MODELS: Models = {
     "GTN": GTNClassifier,
     "GTN network": gtn_network,
-    "GTN, no ridges": gtn_network,
-    "KronTime, no ridges": krontime_network,
+    "GTN, no ridges": partial(GTNClassifier, ridges=False),
+    "KronTime, no ridges": partial(KronTimeClassifier, ridges=False),
     "no training": partial(GTNClassifier, max_epochs=0),
     "GTN paper": GTNClassifier.from_paper,
     "KronTime": KronTimeClassifier,

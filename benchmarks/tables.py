@@ -8,7 +8,7 @@ import pandas as pd
 from . import models, published, store
 from .accuracy import ABLATION_LONG, ABLATION_SHORT, TABLE_2
 from .datasets import BAYDOGAN_7, BAYDOGAN_9, FEW, FIELD, LONG, SHORT, UCR, UNSEEN
-from .tasks import MODELS
+from .tasks import DEPTHS, LARGE, MODELS
 
 Tables = Iterator[tuple[str, pd.DataFrame]]
 ROCKETS = ["MiniRocket", "MultiRocket-Hydra"]
@@ -91,7 +91,8 @@ def accuracy_tables(runs: pd.DataFrame) -> Tables:
     yield "short", accuracies(test, SHORT, ["GTN", *ROCKETS], suites)
     yield "long", accuracies(test, LONG, ["KronTime", "MiniRocket"])
     yield "ucr", accuracies(test, UCR, list(OURS_ON_UCR), others=published.UCR)
-    yield "ucr-summary", summary(test, UCR, [*OURS_ON_UCR, *ROCKETS], published.UCR)
+    names = ["GTN", "GTN, no ridges", "KronTime", "no training", *ROCKETS]
+    yield "ucr-summary", summary(test, UCR, names, published.UCR)
     yield "short-summary", summary(test, SHORT, ["GTN", "GTN, no ridges", "no training", *ROCKETS])
     yield "field", field(test)
     yield "held-out", held_out(test)
@@ -160,9 +161,8 @@ def encoder_ablation(runs: pd.DataFrame) -> pd.DataFrame:
     def mean(name: str, value: str) -> float:
         return select(runs[runs.seed == 0], UCR, name, value).mean(axis=1).mean(skipna=False)
 
-    names = ["GTN", "no training", *models.ENCODER_ABLATIONS]
+    names = ["no training", *models.ENCODER_ABLATIONS]
     rows = {n: {"accuracy": mean(n, "accuracy"), "log loss": mean(n, "log_loss")} for n in names}
-    rows["GTN, its network alone"] = {"accuracy": mean("GTN", "network_accuracy")}
     return pd.DataFrame.from_dict(rows, "index").rename_axis("model")
 
 
@@ -224,6 +224,8 @@ def task_tables(runs: pd.DataFrame) -> Tables:
         rows.index = [f"{s}: {model}" if len(sets) > 1 else model for s, model in rows.index]
         rows["RMSE"] = rows["RMSE"].map("{:#.3g}".format, "ignore")
         yield name, rows.dropna(axis=1, how="all").rename_axis("model")
+    macro_f1 = table["macro F1"].unstack().reindex(index=LARGE, columns=list(DEPTHS))
+    yield "attention", macro_f1
 
 
 def fault_table(runs: pd.DataFrame) -> pd.DataFrame:

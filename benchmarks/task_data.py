@@ -101,6 +101,10 @@ def tecator(folder: Path, split: str) -> Part:
     return load_tecator(split=split, return_type="numpy3D", y_dtype="float")
 
 
+def _classified(name: str, folder: Path, split: str) -> Part:
+    return _recordings(folder / f"{name}.npz", split)
+
+
 LOADERS: dict[str, Callable[[Path, str], Part]] = {
     "HAPT windows": hapt_windows,
     "HAPT dense windows": hapt_dense_windows,
@@ -109,4 +113,7 @@ LOADERS: dict[str, Callable[[Path, str], Part]] = {
     "Covid3Month": partial(_from_aeon, "load_covid_3month"),
     "CardanoSentiment": partial(_from_aeon, "load_cardano_sentiment"),
     "Tecator": tecator,
+    "MITBIH": partial(_classified, "field/MITBIH"),
+    "ArabicDigits": partial(_classified, "ArabicDigits"),
+    "LSST": partial(_classified, "LSST"),
 }

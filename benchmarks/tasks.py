@@ -1,8 +1,9 @@
-"""Regression, several labels and large data, each beside its peer."""
+"""Regression, several labels and large data beside their peers, and what attention adds."""
 
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,17 @@ class Run(NamedTuple):
     seed: int
 
 
+# The network alone, by its layers of attention, on the sets with the most cases.
+DEPTHS = {
+    f"n_layers={n}": partial(gtnkron.GTNClassifier, ridges=False, n_layers=n) for n in range(3)
+}
+LARGE = ("MITBIH", "ArabicDigits", "LSST", "HAPT windows")
+
 OURS: dict[str, Callable[..., Any]] = {
     "GTNClassifier": gtnkron.GTNClassifier,
     "GTNRegressor": gtnkron.GTNRegressor,
     "KronTimeRegressor": gtnkron.KronTimeRegressor,
+    **DEPTHS,
 }
 PEERS: dict[str, Callable[..., Any]] = {
     "MiniRocket": peers.minirocket,
@@ -48,7 +56,7 @@ MODELS = {
 RUNS = [
     Run(dataset, model, seed)
     for seed in range(3)
-    for dataset, names in MODELS.items()
+    for dataset, names in [*MODELS.items(), *((name, list(DEPTHS)) for name in LARGE)]
     for model in names
     if model in OURS or seed == 0
 ]
@@ -91,7 +99,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         fitted = time.perf_counter()
         predicted = model.predict(X_test)
         times = {"fit_s": fitted - start, "predict_s": time.perf_counter() - fitted}
-    if "regressor" in MODELS[run.dataset][0].lower():
+    if y.dtype.kind == "f":
         scores = {"RMSE": root_mean_squared_error(y_test, predicted)}
         if run.model in OURS:
             low, high = model.predict_interval(X_test).T

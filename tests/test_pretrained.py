@@ -30,7 +30,7 @@ def test_no_epochs_give_a_whole_model_that_a_warm_start_adds_a_network_to(cls):
         clf.attention_maps(X)
     assert len(clf.set_params(max_epochs=2).fit(*ragged()).nets_) == 1
     assert clf.score(*ragged(seed=1)) == 1
-    with pytest.raises(ValueError, match="pretrained=True"):
+    with pytest.raises(ValueError, match="ridges=True"):
         cls(max_epochs=0, pretrained=False).fit(X, y)
 
 

@@ -58,7 +58,7 @@ augment : bool or {"warp", "shift"}
     "warp" warps time, changes gains and mixes channels. "shift" rolls, crops and rescales. True
     picks "warp" for short series and for the texture. A change is weakened if it makes the
     training classes harder to tell apart. Both also drop channels at random, so that the model
-    can do without one, and hide a quarter of the texture's patches.
+    can do without one.
 scale : bool or "case"
     True scales each channel by statistics of the training cases. "case" makes every series its
     own z-scores, which erases amplitude and offset.

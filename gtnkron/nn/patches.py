@@ -102,7 +102,7 @@ class Patches(nn.Module):
             level,
         ]
         patches = [known, self._points(scores, lengths), self._points(soft_log(x), lengths)]
-        for shared in (self._clock(x, lengths)[:, None], level[:, :, None]):
+        for shared in (level[:, :, None], self._clock(x, lengths)[:, None]):
             patches.append(shared.expand(*known.shape[:3], -1))
         return [torch.cat(whole, 2)[:, :, None], torch.cat(patches, 3)]
 
@@ -126,9 +126,12 @@ class TextureEmbedding(nn.Module):
     def __init__(self, n_channels: int, d_model: int, width: int) -> None:
         super().__init__()
         self.linear = Linear(n_channels * width, d_model)
+        self.from_clock = Linear(CLOCK_WAVES, d_model)
 
     def forward(self, series: Series) -> Tensor:
-        return self.linear(series.x[:, :, 1:].transpose(1, 2).flatten(2))
+        rows = series.x[:, :, 1:].transpose(1, 2)
+        # Multiplying by the position lets a lone event carry its time through the pooling.
+        return self.linear(rows.flatten(2)) * (1 + self.from_clock(rows[:, :, 0, -CLOCK_WAVES:]))
 
 
 class ChannelTexture(nn.Module):

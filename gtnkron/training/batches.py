@@ -16,7 +16,7 @@ from ..nn.backbone import Backbone
 from ..nn.layers import ceil_div
 from ..nn.series import Padded
 from .augmenting import Batch, Change, augment
-from .cache import CLEAN, PatchCache, thin
+from .cache import CLEAN, PatchCache
 
 
 class Inputs(NamedTuple):
@@ -183,11 +183,7 @@ class PatchBatches(Batches):
             self._store = None
 
     def _serve(self, plan: list[np.ndarray]) -> Iterator[Batch]:
-        batches = self._draw(plan) if self._cache else map(self._read, super()._serve(plan))
-        for batch in batches:
-            # Where each step has a label, its patch cannot be hidden.
-            is_thinned = self.changes and batch.targets.ndim < 3
-            yield thin(batch, self.backbone.stride) if is_thinned else batch
+        return self._draw(plan) if self._cache else map(self._read, super()._serve(plan))
 
     def _versions(self) -> Iterator[tuple[np.ndarray, Batch]]:
         for version in range(self.n_versions):

@@ -14,8 +14,6 @@ from .augmenting import Batch
 N_COPIES = 4
 # The share of the draws that take the case as it is.
 CLEAN = 0.2
-# The share of a case's patches that a training step sees.
-SHOWN = 0.75
 
 
 class PatchCache:
@@ -27,7 +25,7 @@ class PatchCache:
     def __init__(self, batches: Iterable[tuple[np.ndarray, Batch]], stride: int) -> None:
         numbers, rows, lengths, labels = [], [], [], []
         for own, batch in batches:
-            counts = patch_counts(batch, stride)
+            counts = _patch_counts(batch, stride)
             real = torch.arange(batch.x.shape[2], device=counts.device) <= counts[:, None]
             numbers.append(own)
             rows.append(batch.x.transpose(1, 2)[real])
@@ -53,21 +51,8 @@ class PatchCache:
         return batch.with_steps(lambda values: values[..., : own.max() * self.stride])
 
 
-def patch_counts(batch: Batch, stride: int) -> Tensor:
+def _patch_counts(batch: Batch, stride: int) -> Tensor:
     """Return the number of real patches in each case of a batch of rows."""
     if batch.lengths is None:
         return torch.full((len(batch.x),), batch.x.shape[2] - 1, device=batch.x.device)
     return ceil_div(batch.lengths, stride)
-
-
-def thin(batch: Batch, stride: int) -> Batch:
-    """Hide a random share of each case's patches, so that no single one is needed."""
-    x, counts = batch.x.transpose(1, 2), patch_counts(batch, stride)
-    places = torch.arange(x.shape[1] - 1, device=x.device)
-    draws = torch.rand(len(x), len(places), device=x.device) + (places >= counts[:, None])
-    kept = (counts * SHOWN).ceil().long()
-    is_hidden = draws.argsort(1).argsort(1) >= kept[:, None]
-    shown = is_hidden.argsort(dim=1, stable=True)[:, : int(np.ceil(len(places) * SHOWN))]
-    cases = torch.arange(len(x), device=x.device)[:, None]
-    x = x[cases, F.pad(1 + shown, (1, 0))].transpose(1, 2)
-    return batch._replace(x=x, lengths=None if batch.lengths is None else kept * stride)

@@ -81,7 +81,7 @@ def test_held_out_cases_sit_out_the_first_epochs_only():
     X, y = waves(40)
     clf = small(GTNClassifier, max_epochs=4, augment=False, scale=False, callbacks=[Note()])
     held = ~np.isnan(clf.fit(X, y, groups=np.arange(40) // 4).cv_predictions_[:, 0])
-    assert seen == [set(X[~held, 0, 0].tolist())] * 3 + [set(X[:, 0, 0].tolist())]
+    assert seen == [set(X[~held, 0, 0].tolist())] * 2 + [set(X[:, 0, 0].tolist())] * 2
     assert set(held.reshape(10, 4).sum(1)) == {0, 4}
     seen.clear()
     GTNClassifier.from_paper(d_model=8, n_layers=0, max_epochs=2, callbacks=[Note()]).fit(X, y)

@@ -47,11 +47,12 @@ def test_a_new_result_replaces_its_own_cell_and_no_other():
 def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
     rng, steps = np.random.default_rng(0), np.arange(8000).reshape(2, -1) // 150 % 13
     (tmp_path / "tasks").mkdir()
-    for name, length, y in [("HAPT", 4000, steps), ("CMAPSS", 40, [3, 9])]:
+    (tmp_path / "field").mkdir()
+    sets = [(name, 20, ["a", "b"]) for name in ("field/MITBIH", "ArabicDigits", "LSST")]
+    for name, length, y in [("tasks/HAPT", 4000, steps), ("tasks/CMAPSS", 40, [3, 9]), *sets]:
         parts = {"X": rng.normal(size=(2, 2, length)), "len": [length] * 2, "y": y}
         both = {f"{key}_{s}": v for s in ("train", "test") for key, v in parts.items()}
-        np.savez(tmp_path / "tasks" / name, **both)
-    (tmp_path / "field").mkdir()
+        np.savez(tmp_path / name, **both)
     bouts = sliding_window_view(rng.normal(size=(4, 2, 202)), 52, 2)[:, :, ::10].swapaxes(1, 2)
     parts = {"X": bouts.reshape(-1, 2, 52), "y": np.repeat(["0", "1"] * 2, bouts.shape[1])}
     for person in ("MyoFemale0", "MyoMale0"):
@@ -64,6 +65,7 @@ def test_tasks_and_faults_run_and_reach_the_docs(tmp_path):
     benchmark("faults", *places, "--datasets", "Epilepsy")
     assert set(store.read(tmp_path / "tasks.jsonl").model) == {*tasks.OURS, *tasks.PEERS}
     names = (*tables.TASK_TABLES, "faults", "novelty", "segmenting-conditions", "segmenting-live")
+    names += ("attention",)
     slots = [f"<!-- table: {name} -->\n<!-- end -->" for name in names]
     (tmp_path / "page.md").write_text("\n".join(slots))
     benchmark("report", "--results", tmp_path, "--docs", tmp_path)

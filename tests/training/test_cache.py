@@ -10,7 +10,7 @@ from gtnkron.data import memory
 from gtnkron.nn import texture
 from gtnkron.nn.patches import Patches
 from gtnkron.training.augmenting import Batch
-from gtnkron.training.cache import PatchCache, thin
+from gtnkron.training.cache import PatchCache
 from tests.helpers import assert_close, ragged, run_onnx, small, waves
 
 X, y = ragged()
@@ -51,17 +51,6 @@ def test_the_cache_gives_back_the_rows_that_it_was_given(some, others, random):
     assert (batch.lengths is None) == (len(set(counts)) == 1)
     for rows, case, count in zip(batch.x[:, 0, :, 0], chosen, counts, strict=True):
         assert rows[: 1 + count].tolist() == [100 * case + j for j in range(1 + count)]
-
-
-@given(LENGTHS)
-def test_thinning_keeps_the_first_row_and_three_real_patches_in_four_in_order(lengths):
-    thinned = thin(numbered(lengths), 4)
-    for case, rows in enumerate(thinned.x[:, 0, :, 0]):
-        count, n_kept = (lengths[case] + 3) // 4, int(thinned.lengths[case]) // 4
-        places = (rows[: 1 + n_kept] - 100 * case).tolist()
-        assert n_kept == np.ceil(0.75 * count)
-        assert places == sorted(set(places))
-        assert (places[0], places[-1] <= count) == (0, True)
 
 
 def test_a_patch_holds_the_share_of_its_responses_past_each_threshold():

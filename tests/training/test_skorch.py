@@ -40,10 +40,11 @@ def test_the_nets_predict_score_and_hold_their_history(cls):
     assert net.score(cases, 1 - labels) > 0.9
 
 
-def test_the_cosine_schedule_warms_up_and_decays():
-    done = (np.arange(20) + 0.5) / 20
+def test_the_schedules_warm_up_and_decay():
+    done, clf = (np.arange(20) + 0.5) / 20, quick(max_epochs=20, batch_size=24)
+    assert_close(rates(clf.fit(X, y)), np.interp(done, [0, 0.1, 0.5, 1], [0, 0.01, 0.01, 0]), 1e-9)
     expected = 0.01 * np.minimum(done / 0.1, 1) * np.cos(np.pi * done / 2) ** 2
-    assert_close(rates(quick(max_epochs=20, batch_size=24).fit(X, y)), expected, 1e-9)
+    assert_close(rates(clf.set_params(lr_schedule="cosine").fit(X, y)), expected, 1e-9)
 
 
 def test_the_plateau_schedule_halves_the_rate_after_ten_epochs_without_gain():
