@@ -116,11 +116,11 @@ def check_answers(model, version, name):
 @pytest.mark.filterwarnings("ignore:Too few cases")  # The paper's recipe holds no case out.
 @pytest.mark.parametrize(
     ("name", "kind", "version"),
-    [(name, name, version) for name in make.NAMES for version in (2, 3)]
+    [(name, name, version) for name in make.NAMES for version in range(2, FORMAT_VERSION + 1)]
     + [
         (name, kind, v)
         for name, (kind, first) in variants.VARIANTS.items()
-        for v in range(first, 4)
+        for v in range(first, FORMAT_VERSION + 1)
     ],
 )
 def test_saved_models_answer_as_they_did_and_can_be_saved_again(name, kind, version, path):
@@ -140,6 +140,9 @@ def test_the_saved_variants_use_the_parts_that_they_stand_for():
     assert min(static.part_weights_[part] for part in ("network", "static")) > 0.01
     transferred = GTNClassifier.from_safetensors(SAVED / "v3-transferred.safetensors")
     assert transferred.part_weights_["pretrained"] > 0.01
+    texture = GTNClassifier.from_safetensors(SAVED / "v4-texture.safetensors")
+    assert texture._record.model.one_pass
+    assert min(texture.part_weights_[part] for part in ("network", "texture")) > 0.01
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -32,12 +32,12 @@ class Sized(Protocol):
         """Estimate how many floats one case of this length takes at once."""
 
 
-def can_keep(panel: Panel, device: torch.device, n_floats: int) -> bool:
-    """Whether to keep so many floats made from the panel on the device, or make them again."""
+def can_keep(n_floats: int, device: torch.device) -> bool:
+    """Whether to keep so many floats on the device, or make them again for each batch."""
     room = free_memory(device) // 4
     if device.type == "cpu":
         room = min(room, MAX_KEPT_BYTES)
-    return not panel.is_on_disk and 4 * n_floats <= room
+    return 4 * n_floats <= room
 
 
 def training_steps(backbone: Backbone, panel: Panel, batch_size: int) -> int:

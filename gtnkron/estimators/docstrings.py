@@ -114,7 +114,7 @@ patch_size : int or "auto"
 stride : int or "auto"
     The steps from one patch to the next. "auto" is half of a given `patch_size`, or else
     makes about 64 patches, up to 1,024 steps apart (24 patches for ``embedding="conv"``).
-    For "texture" it is `patch_size`, or else makes 12 patches, and more past 3,072 steps.
+    For "texture" it is `patch_size`, or else makes up to 12 patches, and more past 3,072 steps.
 channel_mixing : bool
     Whether a patch spans all channels, or each channel is encoded alone with shared weights.
 levels : int, tuple of int or "auto"

@@ -99,7 +99,9 @@ def plan_holdout(
         held = split.splitter.hold_out(config.validation_fraction, seeds)
     else:
         held = np.zeros(len(split.data), bool)
-    is_scored = (held & split.splitter.scorable)[viewed.sample]
+    # A network may recall its source's labels, and only the ridges' outputs can cap that.
+    is_fair = split.splitter.scorable & (~split.recalled | bool(viewed.fitted))
+    is_scored = (held & is_fair)[viewed.sample]
     if not is_scored.any():
         return HoldoutPlan(np.zeros_like(held), is_scored, split.valid, for_good=False)
     return HoldoutPlan(held, is_scored, split.data[viewed.sample[is_scored]], for_good)

@@ -21,12 +21,8 @@ def fit_views(
     features = deepcopy(old.features).to(job.device) if old else _new_features(job, blank, panel)
     if not old and start.backbone is None and job.params["max_epochs"] != 0:
         features.pool_by_patch(start.design)
+    _check_ridges(job, start, bool(features))
     if not features:
-        if job.params["max_epochs"] == 0:
-            raise ValueError(
-                "max_epochs=0 would train nothing without the ridges. Raise max_epochs, or fit "
-                "afresh with ridges=True where the estimator has it."
-            )
         return Viewed(split.splitter.sample(defaults.RIDGE_CASES_ALONE, seeds), features, {}, None)
     n_cases = defaults.n_ridge_cases(job.params, sum(features.widths.values()))
     sample = split.splitter.sample(n_cases, seeds)
@@ -37,6 +33,26 @@ def fit_views(
     else:
         fitted = fit_ridges(table, *problem, split.recalled[sample])
     return Viewed(sample, features, table, fitted)
+
+
+def _check_ridges(job: Job, start: Start, has_ridges: bool) -> None:
+    """Raise if a parameter could have no effect, with or without ridges."""
+    if (wanted := job.params.get("ridges", "auto")) != "auto" and wanted != has_ridges:
+        raise ValueError(
+            f"ridges={wanted} differs from the fitted model, whose parts a warm start keeps. "
+            "Fit afresh with warm_start=False."
+        )
+    if not has_ridges and job.params["max_epochs"] == 0:
+        raise ValueError(
+            "max_epochs=0 would train nothing without the ridges. Raise max_epochs, or fit "
+            "afresh with ridges=True where the estimator has it."
+        )
+    if not has_ridges and job.source and start.backbone is None:
+        raise ValueError(
+            "With ridges=False, only the pretrained model's network can be used, and it has none "
+            "of this architecture for cases of about this length. Give this estimator its class "
+            "and its sizes, or set ridges=True."
+        )
 
 
 def _new_features(job: Job, blank: Model, panel: Panel) -> FeatureSet:

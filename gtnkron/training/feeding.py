@@ -61,13 +61,15 @@ def serve(
     """
     data = data.labelled() if isinstance(data, Cases) else data
     max_steps = memory.training_steps(backbone, data.panel, batch_size)
-    keep = not once and memory.can_keep(data.panel, scaler.device, data.panel.n_values)
+    keep = not (once or data.panel.is_on_disk) and memory.can_keep(
+        data.panel.n_values, scaler.device
+    )
     fields = data, scaler, batch_size, max_steps, keep, shuffle, changes
     if once or backbone.patches is None:
         return Batches(*fields, **options)
     n_versions = 1 + N_COPIES * any(strength for _, strength in changes)
     n_floats = n_versions * int(backbone.patches.n_floats(data.panel.lengths).sum())
-    if n_epochs <= n_versions or not memory.can_keep(data.panel, scaler.device, n_floats):
+    if n_epochs <= n_versions or not memory.can_keep(n_floats, scaler.device):
         n_versions = 0
     return PatchBatches(*fields, **options, backbone=backbone, n_versions=n_versions)
 

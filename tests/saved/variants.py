@@ -26,6 +26,7 @@ VARIANTS = {
     "static": ("GTNRegressor", 3),
     "transferred": ("GTNClassifier", 3),
     "multilabel": ("GTNClassifier", 3),
+    "texture": ("GTNClassifier", 4),
 }
 
 
@@ -66,6 +67,8 @@ def fit(name, version):
     params["scale"] = {"scale-false": False, "scale-case": "case"}.get(name, True)
     if name == "static":
         params["pretrained"] = "auto"
+    if name == "texture":
+        params |= {"pretrained": "auto", "embedding": "texture"}
     return cls(**params).fit(*data(name, 48, 0))
 
 

@@ -111,7 +111,8 @@ def test_a_network_from_a_checkpoint_keeps_its_own_thresholds(tmp_path):
     assert clf.score(*waves(seed=1)) > 0.9
 
 
-def test_a_model_survives_a_file_and_onnx(cls, tmp_path):
+def test_a_model_survives_a_file_and_onnx(tmp_path):
+    cls = GTNClassifier
     clf = textured(cls, max_epochs=6).fit(X, y)
     cases = [*X[:3], X[3][:, :3], np.where(np.arange(3)[:, None] == 1, np.nan, X[4])]
     clf.to_safetensors(tmp_path / "model")
@@ -134,23 +135,14 @@ def test_the_regressor_and_the_segmenter_learn_from_patches():
     assert segmenter.fit(recordings[:5], labels[:5]).score(recordings[5:], labels[5:]) > 0.9
 
 
+def test_a_memmap_gives_the_model_that_an_array_does(tmp_path):
+    cases, labels = waves()
+    np.save(tmp_path / "X.npy", cases)
+    on_disk, clf = np.load(tmp_path / "X.npy", mmap_mode="r"), textured(GTNClassifier, ridges=False)
+    expected = clf.fit(cases, labels).predict_proba(cases)
+    assert_close(clf.fit(on_disk, labels).predict_proba(cases), expected)
+
+
 def test_patches_cannot_overlap():
     with pytest.raises(ValueError, match="must be equal; got 8 and 4"):
         KronTimeClassifier(embedding="texture", patch_size=8, stride=4).fit(X, y)
-
-
-@pytest.mark.parametrize(
-    ("params", "views"),
-    [
-        ({"ridges": False}, set()),
-        ({"pretrained": False}, set()),
-        ({"pretrained": False, "ridges": True}, {"outline"}),
-        ({}, {"outline", "texture"}),
-    ],
-    ids=str,
-)
-def test_ridges_and_pretrained_choose_the_parts(params, views):
-    clf = GTNClassifier(max_epochs=2, random_state=0, **params).fit(X, y)
-    assert clf.part_weights_.keys() & {"outline", "texture"} == views
-    again = GTNClassifier(**clf.resolved_params_).fit(X, y)
-    assert_close(again.predict_proba(X), clf.predict_proba(X), 0)

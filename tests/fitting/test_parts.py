@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from sklearn.frozen import FrozenEstimator
+
+from gtnkron import GTNClassifier
+from tests.helpers import assert_close, ragged, small
+
+X, y = ragged()
+
+
+@pytest.mark.parametrize(
+    ("params", "views"),
+    [
+        ({"ridges": False}, set()),
+        ({"pretrained": False}, set()),
+        ({"pretrained": False, "ridges": True}, {"outline"}),
+        ({}, {"outline", "texture"}),
+    ],
+    ids=str,
+)
+def test_ridges_and_pretrained_choose_the_parts(params, views):
+    clf = GTNClassifier(max_epochs=2, random_state=0, **params).fit(X, y)
+    assert clf.part_weights_.keys() & {"outline", "texture"} == views
+    again = GTNClassifier(**clf.resolved_params_).fit(X, y)
+    assert_close(again.predict_proba(X), clf.predict_proba(X), 0)
+
+
+@pytest.mark.parametrize("ridges", [False, True])
+def test_a_warm_start_cannot_add_or_drop_the_ridges(ridges):
+    clf = small(GTNClassifier, ridges=ridges, max_epochs=1, warm_start=True).fit(X, y)
+    with pytest.raises(ValueError, match="warm_start=False"):
+        clf.set_params(ridges=not ridges).fit(X, y)
+
+
+def test_a_source_of_which_nothing_could_be_used_is_refused():
+    source = FrozenEstimator(GTNClassifier(max_epochs=0).fit(X, y))
+    with pytest.raises(ValueError, match="ridges=True"):
+        GTNClassifier(pretrained=source, ridges=False).fit(X, y)
+
+
+def test_a_network_alone_is_scored_only_on_cases_that_its_source_never_saw():
+    noise, labels = np.random.default_rng(0).normal(size=(80, 1, 20)), np.arange(80) % 2
+    source = FrozenEstimator(small(GTNClassifier).fit(noise[:40], labels[:40]))
+    clf = small(GTNClassifier, pretrained=source, ridges=False)
+    is_scored = ~np.isnan(clf.fit(noise, labels).cv_predictions_[:, 0])
+    assert (is_scored[:40].any(), is_scored[40:].any()) == (False, True)
+    assert not hasattr(clf.fit(noise[:40], labels[:40]), "cv_score_")
