@@ -16,6 +16,7 @@ from ..data.panel import Panel
 from ..fitting.fit import Job, fit
 from ..fitting.parameters import COUNT, check_params, is_source
 from ..fitting.record import Record, epoch_numbers
+from ..fitting.warm import check_unchanged
 from ..inputs.foreign import convert_targets
 from ..inputs.labels import check_order
 from ..inputs.numbers import as_missing
@@ -104,21 +105,30 @@ class NeuralEstimator(SeriesEstimator):
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
         check_order(X_val, y_val=y_val)
         previous = self._record if self.warm_start and self.__sklearn_is_fitted__() else None
+        if previous:
+            check_unchanged(params, self.resolved_params_, previous.backbone)
         source = None if previous else open_source(params.get("pretrained"))
         if is_source(params.get("pretrained")):
             params["pretrained"] = "auto"
         owner, class_weight, valid = type(self).__name__, params.get("class_weight"), None
+        missing = self.missing_values
+        if missing is None and (earlier := previous or source):
+            missing = earlier.schema.missing_values
         with ordinary_torch(device):
             if previous:
-                schema = replace(previous.schema, missing_values=as_missing(self.missing_values))
+                schema = replace(previous.schema, missing_values=as_missing(missing))
                 panel = read_like(schema, X, owner)
-                params["scale"] = previous.training.scale
+                params["ridges"] = previous.training.ridges
                 params["n_estimators"] = len(previous.model.members) or self.n_estimators
             else:
-                schema, panel = read_first(X, self.missing_values, self._takes_static)
+                schema, panel = read_first(X, missing, self._takes_static)
                 schema, panel = match_channels(source, schema, panel) if source else (schema, panel)
             self._check_targets(panel, y, sample_weight)
-            task = previous.model.task if previous else self._find_task(panel, y, sample_weight)
+            task = (
+                previous.model.task.extended(panel, y)
+                if previous
+                else self._find_task(panel, y, sample_weight)
+            )
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
             if X_val is not None or y_val is not None:
                 others = read_like(schema, X_val, owner)

@@ -65,7 +65,8 @@ scale : bool or "case"
 missing_values : number or list of numbers
     Values in X that mark a missing reading, such as -999. They are treated as NaN, which is
     always missing. They may include inf, are matched at the precision of the data, and do not
-    apply to y. Saved models and ONNX graphs keep those of the last `fit`.
+    apply to y. Saved models and ONNX graphs keep those of the last `fit`. None takes those of a
+    `pretrained` model, or of the fit that a warm start continues.
 class_weight : dict or "balanced"
     Each class's weight in the loss. Classes that a dict leaves out weigh 1. A dict may name a
     class that y lacks only if it also names all that y has.
@@ -73,7 +74,7 @@ n_estimators : int
     Independently seeded networks, whose outputs are averaged.
 warm_start : bool
     Whether `fit` continues from the fitted model, with the same scaling and architecture. The
-    model changes less if X is a small share of all the cases that it has trained on.
+    model changes less if X has fewer cases than an earlier fit had.
 early_stopping : bool
     Whether to stop when the validation loss no longer falls.
 validation_fraction : float or "auto"
@@ -142,7 +143,8 @@ cv_score_ : float
 part_weights_ : dict
     The share that the network and each ridge have in a prediction.
 resolved_params_ : dict
-    The parameters with "auto" resolved. Given to the constructor, they fit the same model.
+    The parameters with "auto" resolved. Given to the constructor, they repeat a first fit, but
+    not a warm start.
 augment_strengths_ : dict
     The strength, from 0 to 1, at which each augmentation was used.
 architecture_ : dict

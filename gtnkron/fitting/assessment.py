@@ -16,12 +16,9 @@ from .novelty import fit_novelty
 from .record import CrossValidation
 from .splitter import Splitter
 
-# A warm start takes its errors from the new cases, if it has this many.
-ENOUGH_UNSEEN = 20
-
 
 def fit_model_novelty(job: Job, blank: Model, split: Split, viewed: Viewed) -> Novelty:
-    old = job.previous.model.novelty if job.previous else None
+    old = job.previous.model.novelty if job.previous and split.progress.merges else None
     data, splitter = split.data[viewed.sample], split.splitter[viewed.sample]
     if split.examples is not split.data:
         data, splitter = split.examples, Splitter.from_data(split.examples)
@@ -32,19 +29,6 @@ def fit_model_novelty(job: Job, blank: Model, split: Split, viewed: Viewed) -> N
     return fit_novelty(
         old, data.panel, blank.scaler, splitter, job.task.n_strata, viewed.table, doubt
     )
-
-
-@torch.no_grad()
-def earlier_outputs(job: Job, split: Split, viewed: Viewed) -> HeldOut | None:
-    """Return what the model gave, before this warm start, for the cases that were new to it."""
-    unseen = viewed.sample[split.progress.unseen[viewed.sample]]
-    if not (job.previous and job.task.kind in CONFORMAL and split.progress.is_recorded):
-        return None
-    if len(unseen) < ENOUGH_UNSEEN:
-        return None
-    model, cases = deepcopy(job.previous.model).place(job.device), split.data[unseen]
-    outputs = model.map(model.outputs, cases.panel).rows - job.task.unlink(model.prior)
-    return HeldOut(cases, split.splitter.units[unseen], outputs.cpu())
 
 
 def _values(blank: Model, held_out: HeldOut) -> Tensor:

@@ -16,14 +16,14 @@ from ..training.config import TrainingConfig
 from ..training.devices import seeded
 from ..views import ENCODER_VIEWS
 from . import defaults
-from .assessment import cross_validation, earlier_outputs, fit_conformal, fit_model_novelty
+from .assessment import cross_validation, fit_conformal, fit_model_novelty
 from .job import Job, Split, Viewed
 from .networks import augment_strengths, find_start, train_networks
 from .preparation import plan_holdout, prepare
 from .record import Record, skeleton
 from .static import choose_columns
 from .viewing import fit_views
-from .weighing import reweigh_on_unseen, weigh
+from .weighing import weigh
 
 
 def fit(job: Job, began: float) -> Record:
@@ -33,15 +33,13 @@ def fit(job: Job, began: float) -> Record:
     with seeded(seeds, job.device):
         viewed = fit_views(job, blank, split, start, seeds)
         config = _configure(job, blank, split, viewed, start.design)
-    plan = plan_holdout(job, config, split, viewed, seeds)
+    plan = plan_holdout(job, config, split, viewed, start, seeds)
     trained = train_networks(job, blank, split, start.reading(viewed.features), config, plan, seeds)
 
-    blend, held_out = weigh(job, blank, split, viewed, trained, plan.is_scored, config)
-    if trained.outputs is None:
-        blend = reweigh_on_unseen(job, blank, start, split, viewed, blend)
+    blend, held_out = weigh(job, blank, split, viewed, start, trained, plan.is_scored, config)
     with seeded(seeds, job.device):
         novelty = fit_model_novelty(job, blank, split, viewed)
-    conformal = fit_conformal(job, blank, held_out or earlier_outputs(job, split, viewed))
+    conformal = fit_conformal(job, blank, held_out)
 
     ridges = viewed.fitted and viewed.fitted.ridges
     needed = {*ENCODER_VIEWS, *novelty.views, *(ridges.views if ridges else ())}
@@ -54,7 +52,7 @@ def fit(job: Job, began: float) -> Record:
         model.share_texture(),
         tuple(trained.histories),
         cross_validation(job, blank, held_out),
-        split.progress.after(plan.for_good),
+        split.progress.after,
         job.n_fits + 1,
         time.perf_counter() - began,
     )
@@ -64,7 +62,7 @@ def _configure(
     job: Job, blank: Model, split: Split, viewed: Viewed, design: BackboneConfig
 ) -> TrainingConfig:
     data, backbone = split.data, skeleton(design, job.task).backbone
-    share, views = split.progress.update_share, list(viewed.features)
+    share, views = split.progress.share**0.5, list(viewed.features)
     n_distinct = job.task.n_distinct(len(data), split.splitter.repetition)
     config = defaults.training_config(
         job.params, job.task, data.panel, backbone, design.embedding, n_distinct, share, views

@@ -50,6 +50,11 @@ class Job:
         return self.previous.n_fits if self.previous else 0
 
     @property
+    def has_learned_before(self) -> bool:
+        """Whether some part may recall the labels of X, from an earlier fit or another model."""
+        return bool(self.previous or self.source)
+
+    @property
     def pace(self) -> float:
         return min(1, self.params["learning_rate"] / FULL_PACE)
 
@@ -62,8 +67,6 @@ class Split(NamedTuple):
     progress: Progress
     examples: Labelled
     """What `Task.examples` makes of `data`."""
-    recalled: np.ndarray
-    """Marks the cases on which the model that `pretrained` names has trained."""
 
 
 class Viewed(NamedTuple):
@@ -73,16 +76,16 @@ class Viewed(NamedTuple):
     features: FeatureSet
     table: Table
     fitted: FittedRidges | None
+    is_fresh: bool = False
+    """Whether this fit made the ridges, so that their held-out outputs are honest."""
 
 
 class HoldoutPlan(NamedTuple):
     """The cases on which the networks are scored."""
 
     held: np.ndarray
-    """Marks the training cases that they leave out."""
+    """Marks the training cases that they leave out of their first epochs."""
     is_scored: np.ndarray
     """Marks those of the ridges' sample that are held out and stand for new cases."""
     scored: Labelled | None
     """These cases, or else the validation cases."""
-    for_good: bool
-    """Whether the held cases never train. Otherwise they join the last epochs."""

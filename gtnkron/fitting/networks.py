@@ -51,6 +51,10 @@ class Start(NamedTuple):
     ramps: Tensor | None = None
     """The thresholds of the ridges' texture, if new networks can read that."""
 
+    @property
+    def is_random(self) -> bool:
+        return not self.networks and self.backbone is None
+
     def reading(self, features: FeatureSet) -> Start:
         return self._replace(ramps=features.patch_texture.ramps) if features.patch_texture else self
 
@@ -107,7 +111,7 @@ def train_networks(
         return Trained(start.networks, [[] for _ in start.networks], mean)
     networks, histories, outputs = [], [], []
     observers = Observers(job.params["callbacks"] or (), job.params["verbose"], job.subtasks)
-    n_holding = config.max_epochs * (1 if plan.for_good else HOLDING)
+    n_holding = config.max_epochs * HOLDING
 
     def score(network: Network) -> None:
         assert plan.scored is not None

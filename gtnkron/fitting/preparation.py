@@ -13,7 +13,7 @@ from ..model.scaling import Scaler, map_cases
 from ..training.config import TrainingConfig
 from . import defaults
 from .job import HoldoutPlan, Job, Split, Viewed
-from .overlap import fingerprints
+from .networks import Start
 from .record import Record
 from .splitter import Splitter
 from .warm import Progress
@@ -25,31 +25,27 @@ FEW_FAULTS = 0.02
 def prepare(job: Job) -> tuple[Split, Model]:
     """Return the cases, and a model with the scaling and the prior but no parts."""
     data = _without_faults(job.data, job.previous) if job.previous else job.data
-    prints = fingerprints(data.panel)
-    splitter = Splitter.from_data(data, prints)
-    progress = Progress.from_data(job.previous.experience if job.previous else None, data, prints)
-    recalled = np.isin(prints, job.source.experience.fingerprints if job.source else [])
+    splitter = Splitter.from_data(data)
+    progress = Progress.from_data(job.previous.experience if job.previous else None, data, job.task)
     valid = job.valid
     if valid is None and defaults.needs_validation(job.params):
         held, valid = _take_validation(job, data, splitter)
-        data, splitter, recalled = data[~held], splitter[~held], recalled[~held]
+        data, splitter = data[~held], splitter[~held]
     examples = job.task.examples(data)
     blank = _blank_model(job, data, examples)
     valid = valid and _usable(valid, blank.scaler)
-    return Split(data, splitter, valid, progress, examples, recalled), blank
+    return Split(data, splitter, valid, progress, examples), blank
 
 
 def _without_faults(data: Labelled, previous: Record) -> Labelled:
     """Leave out a few cases that `predict` would set aside, or they would widen the limits."""
     _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], data.panel, previous.model.scaler)
-    if usable.all() or (~usable).sum() > FEW_FAULTS * previous.experience.n_cases:
-        return data
-    if np.isin(previous.experience.fingerprints, fingerprints(data.panel)).all():
+    if usable.all() or (~usable).sum() > FEW_FAULTS * previous.experience.total:
         return data
     if not usable.any():
         raise ValueError(
             "Every new case is missing, stuck, or far stronger or weaker than the earlier ones. "
-            "Check the units and the sensors. If they are right, pass the earlier cases too."
+            "Check the units and the sensors. If they are right, fit afresh on all cases."
         )
     warn_unusable(usable, np.zeros_like(faulty), None, "no part in training")
     return data[usable]
@@ -75,6 +71,8 @@ def _blank_model(job: Job, data: Labelled, examples: Labelled) -> Model:
         scaler, prior = deepcopy(job.previous.model.scaler), job.previous.model.prior
         scaler.screen.fit(data.panel)
         scaler.warn_of_silenced(data.panel)
+        if scaler.static:
+            scaler.static.check_can_learn(data.panel)
     if examples is not data:  # A whole window may be at rest.
         scaler.screen.fit(examples.panel)
     return Model(job.task, scaler, prior).place(job.device)
@@ -89,27 +87,19 @@ def _usable(valid: Labelled, scaler: Scaler) -> Labelled:
 
 
 def plan_holdout(
-    job: Job, config: TrainingConfig, split: Split, viewed: Viewed, seeds: np.random.Generator
+    job: Job,
+    config: TrainingConfig,
+    split: Split,
+    viewed: Viewed,
+    start: Start,
+    seeds: np.random.Generator,
 ) -> HoldoutPlan:
-    """Choose the cases that the networks leave out. A warm start may already have seen any."""
+    """Choose the cases that the networks leave out, if their outputs for those can be of use."""
     n_batches = config.max_epochs * math.ceil(len(split.data) / config.batch_size)
-    if for_good := _holds_out_for_good(job, config, split, viewed):
-        held = split.progress.hold_out(split.splitter, config.validation_fraction)
-    elif split.valid is None and not job.previous and n_batches >= 3:
+    held = np.zeros(len(split.data), bool)
+    if split.valid is None and n_batches >= 3 and (start.is_random or viewed.is_fresh):
         held = split.splitter.hold_out(config.validation_fraction, seeds)
-    else:
-        held = np.zeros(len(split.data), bool)
-    # A network may recall its source's labels, and only the ridges' outputs can cap that.
-    is_fair = split.splitter.scorable & (~split.recalled | bool(viewed.fitted))
-    is_scored = (held & is_fair)[viewed.sample]
+    is_scored = (held & split.splitter.scorable)[viewed.sample]
     if not is_scored.any():
-        return HoldoutPlan(np.zeros_like(held), is_scored, split.valid, for_good=False)
-    return HoldoutPlan(held, is_scored, split.data[viewed.sample[is_scored]], for_good)
-
-
-def _holds_out_for_good(job: Job, config: TrainingConfig, split: Split, viewed: Viewed) -> bool:
-    """In a loop of warm starts, only cases that never train can weigh the networks."""
-    is_loop = job.previous or (job.params["warm_start"] and job.params["max_epochs"] != "auto")
-    is_new = not (job.previous and job.previous.model.members)
-    is_fair = split.progress.covers if is_new else split.progress.is_held_out
-    return bool(is_loop and is_fair and viewed.fitted and config.max_epochs and not split.valid)
+        return HoldoutPlan(np.zeros_like(held), is_scored, split.valid)
+    return HoldoutPlan(held, is_scored, split.data[viewed.sample[is_scored]])

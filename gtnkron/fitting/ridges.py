@@ -48,14 +48,8 @@ class FittedRidges(NamedTuple):
 
 @torch.no_grad()
 def fit_ridges(
-    table: Table,
-    data: Labelled,
-    splitter: Splitter,
-    task: Task,
-    prior: Tensor,
-    recalled: np.ndarray,
+    table: Table, data: Labelled, splitter: Splitter, task: Task, prior: Tensor
 ) -> FittedRidges:
-    """`recalled` marks the cases on which the model behind the transferred views has trained."""
     parts = _new_parts(table, task, splitter, prior.device)
     targets = task.ideal(torch.from_numpy(data.targets)).to(prior.device) - prior
     solutions = [
@@ -66,8 +60,8 @@ def fit_ridges(
     if scorable.any():
         evidence = Evidence.from_data(data[scorable], task, prior, splitter.repetition).smoothed()
         rows = torch.from_numpy(scorable)
-        scores[:, rows] = _capped(evidence, scores[:, rows], list(parts), recalled[scorable])
-        weights = _weigh(evidence, scores[:, rows])
+        capped, scores = _without_recall(evidence, scores, rows, list(parts))
+        weights = _weigh(evidence, capped)
     else:  # Without evidence, a view counts by its size, since small ones tell few classes apart.
         sizes = np.array([part.weight.shape[1] * (part.kernel is None) for part in parts.values()])
         weights = task.ridge_gain * sizes / sizes.sum()
@@ -153,14 +147,23 @@ def _solve(
     return Solution(held_out, matrix, intercept)
 
 
-def _capped(evidence: Evidence, scores: Tensor, names: list[str], recalled: np.ndarray) -> Tensor:
-    """Let the transferred parts score no better on the recalled cases than the best other part."""
-    if not recalled.any():
-        return scores
-    own = [part for part, name in zip(scores, names, strict=True) if name not in TRANSFERRED]
-    best = min(own, key=lambda part: evidence.best_gain(part)[1])
-    pairs = zip(scores, names, strict=True)
-    return torch.stack([evidence.capped(s, best, recalled & (n in TRANSFERRED)) for s, n in pairs])
+def _without_recall(
+    evidence: Evidence, scores: Tensor, rows: Tensor, names: list[str]
+) -> tuple[Tensor, Tensor]:
+    """Let the best of the model's own parts stand in for the transferred ones.
+
+    Return the scores of `rows` to weigh by, where it stands in only for those that beat it. Then
+    all the scores to judge the model by, where it stands in for each.
+    """
+    is_transferred = [name in TRANSFERRED for name in names]
+    if not any(is_transferred):
+        return scores[:, rows], scores
+    own = (part for part, taken in zip(scores, is_transferred, strict=True) if not taken)
+    best = min(own, key=lambda part: evidence.best_gain(part[rows])[1])
+    capped, honest = scores[:, rows], scores.clone()
+    for i in np.flatnonzero(is_transferred):
+        capped[i], honest[i] = evidence.capped(capped[i], best[rows]), best
+    return capped, honest
 
 
 def _weigh(evidence: Evidence, scores: Tensor) -> np.ndarray:

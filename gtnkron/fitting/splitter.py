@@ -29,8 +29,8 @@ class Splitter:
     has_classes: bool = True
 
     @classmethod
-    def from_data(cls, data: Labelled, prints: np.ndarray | None = None) -> Self:
-        twins = pd.factorize(fingerprints(data.panel) if prints is None else prints)[0]
+    def from_data(cls, data: Labelled) -> Self:
+        twins = pd.factorize(fingerprints(data.panel))[0]
         distinct = data[np.unique(twins, return_index=True)[1]]
         shared = overlaps(distinct.panel)
         lengths = distinct.panel.lengths

@@ -71,21 +71,15 @@ class Evidence:
         gain = min(losses, key=losses.__getitem__)
         return float(gain), losses[gain] / max(float(self.loss(0 * outputs)), 1e-9)
 
-    def capped(self, outputs: Tensor, rival: Tensor, suspect: np.ndarray) -> Tensor:
-        """Return the outputs, but the `rival`'s for the suspect cases if those are worse there.
+    def capped(self, outputs: Tensor, rival: Tensor) -> Tensor:
+        """Return the outputs of a part that may recall the labels, or the `rival`'s if worse.
 
-        A pretrained model may recall the labels of cases that it trained on. Its outputs for
-        them can show that it is of no use, but not that it is better than an honest rival.
+        They can show that the part is of no use, but not that it is better than an honest rival.
         """
-        if not suspect.any():
-            return outputs
-        rows = torch.from_numpy(suspect)
-        part = replace(self, ideal=self.ideal[rows], votes=self.votes[rows])
-        if part.best_gain(outputs[rows])[1] >= part.best_gain(rival[rows])[1]:
+        if self.best_gain(outputs)[1] >= self.best_gain(rival)[1]:
             return outputs
         # The weight that is fitted to the stand-in will multiply outputs of this size.
-        size = outputs[rows].norm() / rival[rows].norm().clamp(min=1e-9)
-        return outputs.index_put((rows,), size * rival[rows])
+        return rival * outputs.norm() / rival.norm().clamp(min=1e-9)
 
     def credibility(self, outputs: Tensor, luck: float) -> float:
         """Return the probability that the outputs are skill, if luck alone gains so many nats."""

@@ -7,6 +7,7 @@ import numpy as np
 from ..data.panel import Panel
 from ..model.features import Features, FeatureSet, Static
 from ..model.model import Model
+from ..model.transferred import TRANSFERRED
 from . import defaults
 from .job import Job, Split, Viewed
 from .networks import Start
@@ -18,30 +19,28 @@ def fit_views(
     job: Job, blank: Model, split: Split, start: Start, seeds: np.random.Generator
 ) -> Viewed:
     old, panel = job.previous and job.previous.model, split.data.panel
-    features = deepcopy(old.features).to(job.device) if old else _new_features(job, blank, panel)
-    if not old and start.backbone is None and job.params["max_epochs"] != 0:
-        features.pool_by_patch(start.design)
+    if old and split.progress.merges:
+        features = deepcopy(old.features).to(job.device)
+    else:
+        old, features = None, _new_features(job, blank, panel)
+        if start.is_random and job.params["max_epochs"] != 0:
+            features.pool_by_patch(start.design)
     _check_ridges(job, start, bool(features))
     if not features:
         return Viewed(split.splitter.sample(defaults.RIDGE_CASES_ALONE, seeds), features, {}, None)
     n_cases = defaults.n_ridge_cases(job.params, sum(features.widths.values()))
     sample = split.splitter.sample(n_cases, seeds)
     problem = (split.data[sample], split.splitter[sample], job.task, blank.prior)
-    table = (features.describe if old and old.ridges else features.fit)(panel[sample], blank.scaler)
-    if old and old.ridges and not split.progress.covers:
+    if old and old.ridges:
+        table = features.describe(panel[sample], blank.scaler)
         fitted = update_ridges(deepcopy(old.ridges).to(job.device), table, *problem, job.pace)
-    else:
-        fitted = fit_ridges(table, *problem, split.recalled[sample])
-    return Viewed(sample, features, table, fitted)
+        return Viewed(sample, features, table, fitted)
+    table = features.fit(panel[sample], blank.scaler)
+    return Viewed(sample, features, table, fit_ridges(table, *problem), is_fresh=True)
 
 
 def _check_ridges(job: Job, start: Start, has_ridges: bool) -> None:
-    """Raise if a parameter could have no effect, with or without ridges."""
-    if (wanted := job.params.get("ridges", "auto")) != "auto" and wanted != has_ridges:
-        raise ValueError(
-            f"ridges={wanted} differs from the fitted model, whose parts a warm start keeps. "
-            "Fit afresh with warm_start=False."
-        )
+    """Raise if a parameter could have no effect without ridges."""
     if not has_ridges and job.params["max_epochs"] == 0:
         raise ValueError(
             "max_epochs=0 would train nothing without the ridges. Raise max_epochs, or fit "
@@ -64,4 +63,6 @@ def _new_features(job: Job, blank: Model, panel: Panel) -> FeatureSet:
         job.source.model.check_size(panel, job.device)
     if job.source and features:
         features.update(transferred_views(job.source, blank.scaler))
+    if job.previous:
+        features.update(deepcopy(job.previous.model.features.only(TRANSFERRED).parts))
     return features

@@ -1,92 +1,86 @@
-"""How far a warm start may move a model, from the cases that its fits have trained on."""
+"""How far a warm start may move a model, and what it must refuse.
 
-from dataclasses import dataclass, replace
-from typing import Self
+Whatever was learned before a fit may have seen any case in X, perhaps in another form. So nothing
+here asks which cases are new, only how many there are.
+"""
 
-import numpy as np
-import pandas as pd
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from ..data.labelled import Labelled
-from .splitter import Splitter
+from ..nn.backbone import BackboneConfig
+from ..nn.krontime import level_sizes
+from ..nn.layers import ceil_div
+from ..tasks import Classification, Task
 
-# The fingerprint of cases that an earlier release trained on, and did not record.
-UNRECORDED = 0
-# A fit with at least this share of all the cases keeps its trained weights unchanged.
-FULL_SHARE = 1 / 3
+# A fit with this many times the cases of all earlier ones replaces what is cheap to fit again.
+OUTGROWN = 2
+# The parameters that a warm start keeps, besides those of the architecture.
+FIXED = ("context", "pretrained", "ridges", "scale")
 
 
 @dataclass(frozen=True)
 class Experience:
-    """What all of a model's fits have trained on."""
+    """How many cases a model's fits have had, in all and at most. They may have been the same."""
 
-    fingerprints: np.ndarray
-    n_cases: float = 0
-    held_out: bool = False
-    """Whether no fit has trained on the cases that `Progress.hold_out` marks. A network remembers
-    a case for many epochs, so one that has ever trained cannot validate it."""
+    total: float = 0
+    most: float = 0
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The cases of one fit, beside those of the fits before it."""
+    """The size of one fit, beside those of the fits before it."""
 
     before: Experience
-    fingerprints: np.ndarray
-    sizes: np.ndarray
-    """The share of each case that has a label."""
+    n_cases: float
+    contrasts: float
+    """The share of the contrasts between the classes that these cases show."""
 
     @classmethod
-    def from_data(cls, before: Experience | None, data: Labelled, prints: np.ndarray) -> Self:
+    def from_data(cls, before: Experience | None, data: Labelled, task: Task) -> Self:
+        """A case counts by the share of it that has a label."""
         sizes = (data.weights > 0).reshape(len(data), -1).mean(1)
-        return cls(before or Experience(prints[:0]), prints, sizes)
+        contrasts = 1.0
+        if isinstance(task, Classification) and task.n_outputs > 1:
+            contrasts = (int(task.prior(data).count_nonzero()) - 1) / (task.n_outputs - 1)
+        return cls(before or Experience(), float(sizes.sum()), contrasts)
 
     @property
-    def unseen(self) -> np.ndarray:
-        return ~np.isin(self.fingerprints, self.before.fingerprints)
-
-    @property
-    def is_recorded(self) -> bool:
-        return UNRECORDED not in self.before.fingerprints
-
-    @property
-    def covers(self) -> bool:
-        """Whether this fit has every earlier case, so that nothing can be forgotten."""
-        return bool(np.isin(self.before.fingerprints, self.fingerprints).all())
-
-    @property
-    def n_cases(self) -> float:
-        return float(max(self.before.n_cases + self.sizes[self.unseen].sum(), self.sizes.sum()))
+    def merges(self) -> bool:
+        """Whether the ridges and novelty are updated, and not fitted afresh."""
+        return self.n_cases < OUTGROWN * self.before.total
 
     @property
     def share(self) -> float:
-        """This fit's share of all the cases so far."""
-        return 1.0 if self.covers else float(self.sizes.sum()) / self.n_cases
-
-    @property
-    def update_share(self) -> float:
-        """The share of its usual gradient steps that a network takes."""
-        return self.share**0.5
+        """This fit's share of the cases. One as large as any before may hold them all."""
+        n_others = self.before.most if self.n_cases < self.before.most else 0
+        return self.n_cases / (self.n_cases + n_others)
 
     def interpolation(self, loss: float) -> float:
         """Return the coefficient of a network's trained weights in their mean with its old ones.
 
         `loss` is its loss on these cases over that of chance. Muon and Adam take steps of full
-        size even where the loss is low, and those steps only cause forgetting.
+        size even where the loss is low, and those steps only cause forgetting. So do cases of one
+        class alone, from which a network learns to give that class to everything.
         """
-        return min(1, (self.share * min(1, self.share + loss)) ** 0.5 / FULL_SHARE)
+        return self.contrasts * (self.share * min(1, self.share + loss)) ** (1 / 3)
 
     @property
-    def is_held_out(self) -> bool:
-        """Whether `Experience.held_out` still holds. The marks change if the cases do."""
-        return self.before.held_out and self.covers and not self.unseen.any()
+    def after(self) -> Experience:
+        return Experience(self.before.total + self.n_cases, max(self.before.most, self.n_cases))
 
-    def hold_out(self, splitter: Splitter, fraction: float) -> np.ndarray:
-        """Mark the same cases in every fit on this data, in whatever order it comes."""
-        order = np.argsort(self.fingerprints, kind="stable")
-        units = pd.factorize(splitter.units[order])[0]
-        ordered = replace(splitter[order], units=units)
-        return ordered.hold_out(fraction, np.random.default_rng(0))[order.argsort()]
 
-    def after(self, held_out: bool) -> Experience:
-        prints = np.union1d(self.before.fingerprints, self.fingerprints)
-        return Experience(prints, self.n_cases, held_out)
+def check_unchanged(
+    params: Mapping[str, Any], resolved: Mapping[str, Any], backbone: BackboneConfig
+) -> None:
+    """Raise if a parameter that a warm start cannot apply differs from the `resolved` one."""
+    wanted = {name: params[name] for name in params.keys() & {*asdict(backbone), *FIXED}}
+    if wanted.get("levels", "auto") != "auto":
+        wanted["levels"] = level_sizes(params["levels"], ceil_div(backbone.length, backbone.stride))
+    for name, value in sorted(wanted.items()):
+        if value != "auto" and value != resolved[name]:
+            raise ValueError(
+                f"{name}={params[name]!r} differs from the fitted model's {resolved[name]!r}, "
+                "which a warm start keeps. Set it back, or fit afresh with warm_start=False."
+            )

@@ -4,6 +4,7 @@ scikit-learn's encoders choose the quantiles and the categories. Only those are 
 """
 
 import datetime
+import warnings
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -87,6 +88,20 @@ class StaticEncoder(nn.Module):
         totals = np.bincount(encoder.owners, variances)[encoder.owners]
         encoder.spread = torch.from_numpy(np.sqrt(totals).clip(min=0.1)).float()
         return encoder
+
+    def check_can_learn(self, panel: Panel) -> None:
+        """Raise if further training cases have values for which there is no feature."""
+        for column in self.columns:
+            with warnings.catch_warnings(action="ignore"):  # The first fit warned of any ids.
+                own = _describe(column.name, panel.static[column.name].iloc[panel.rows])
+            known = {*column.categories, *map(SYNONYMS.get, column.categories)}
+            new = sorted(set(own.categories) - known) if own.rare is not None else []
+            if (new and not column.knots) or (own.knots and not column.knots and not known):
+                raise ValueError(
+                    f"The static column {column.name!r} has values that the first fit could not "
+                    f"learn, such as {(new or own.knots)[0]!r}, and a warm start cannot add them. "
+                    "Fit afresh on all cases, with warm_start=False."
+                )
 
     def load(self, panel: Panel) -> Tensor:
         return self(self.codes(panel))

@@ -61,12 +61,11 @@ def flatten(record: Record) -> Plain:
         blend=asdict(model.blend),
         one_pass=model.one_pass,
         histories=tuple(tuple(map(epoch_numbers, epochs)) for epochs in record.histories),
-        experience={k: v for k, v in vars(record.experience).items() if k != "fingerprints"},
+        experience=asdict(record.experience),
         n_fits=record.n_fits,
         fit_seconds=record.fit_seconds,
     )
     saved.arrays.update({"cv.rows": cv.rows.astype(np.int32), "cv.values": cv.values})
-    saved.arrays["experience.fingerprints"] = record.experience.fingerprints
     return saved
 
 
@@ -76,8 +75,8 @@ def restore(saved: Plain) -> Record:
     cv = CrossValidation(
         **settings["cv"], rows=arrays.pop("cv.rows"), values=arrays.pop("cv.values")
     )
-    experience = Experience(arrays.pop("experience.fingerprints"), **settings["experience"])
-    _require(AMOUNT.holds(experience.n_cases), "a count is broken")
+    experience = Experience(**settings["experience"])
+    _require(all(map(AMOUNT.holds, settings["experience"].values())), "a count is broken")
     task_fields = dict(settings["task"])
     task = TASKS[task_fields.pop("kind")](**task_fields)
     backbone = backbone_config(settings["backbone"])

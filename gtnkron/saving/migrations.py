@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..fitting.warm import UNRECORDED
 from ..model.conformal import CONFORMAL
 from ..model.novelty import Novelty
 from ..model.scaling import LIMIT
@@ -117,15 +116,22 @@ def _from_2(saved: Plain) -> Plain:
     arrays |= {"cv.rows": np.zeros(0, np.int32), "cv.values": np.zeros((0, n_outputs), np.float32)}
     # These counted a sample of the cases. Format 1 has neither.
     n_cases = max(arrays["novelty.counts"].sum(), np.sum(arrays.get("ridges.n_seen", 0)))
-    settings["experience"] = {"n_cases": float(n_cases), "held_out": False}
-    arrays["experience.fingerprints"] = np.array([UNRECORDED], np.int64)
+    settings["experience"] = {"n_cases": float(n_cases)}
     return Plain(settings, arrays)
 
 
 def _from_3(saved: Plain) -> Plain:
-    """Format 3 had one column of scores for all classes. A copy for each gives the same sets."""
-    settings = saved.settings | {"format_version": 4, "one_pass": False}
-    arrays = dict(saved.arrays)
+    """Format 3 had checksums of its cases, and one column of conformal scores for all classes.
+
+    A copy of that column for each class gives the same sets.
+    """
+    settings: dict[str, Any] = saved.settings | {"format_version": 4, "one_pass": False}
+    arrays = {name: a for name, a in saved.arrays.items() if name != "experience.fingerprints"}
+    if "experience" in settings:
+        n_cases = settings["experience"]["n_cases"]
+        settings["experience"] = {"total": n_cases, "most": n_cases}
+        # Whether there were ridges followed `pretrained`.
+        settings["training"] = settings["training"] | {"ridges": bool(settings["views"])}
     if saved.settings.get("task", {}).get("kind") in ("classification", "multilabel"):
         scores = arrays["conformal.scores"][:, :1]  # `_from_2` leaves more columns, and no rows.
         arrays["conformal.scores"] = scores.repeat(len(arrays["prior"]), 1)

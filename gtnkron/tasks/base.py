@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -95,6 +95,10 @@ class Task(ABC):
         data = Labelled(panel, targets, weights, strata, groups, has_classes=self.has_logits)
         data = data.without_weightless()  # A weightless target may be a code such as 1e20.
         return replace(data, strata=self.stratify(data.targets))
+
+    def extended(self, panel: Panel, y: Any) -> Self:
+        """Return the task with what further training cases add to it, or raise if it cannot be."""
+        return self
 
     def weigh(self, weights: np.ndarray, targets: np.ndarray, class_weight: Any) -> np.ndarray:
         if class_weight is not None:

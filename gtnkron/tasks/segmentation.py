@@ -82,6 +82,14 @@ class Segmentation(Classification):
         shortest = tuple(int(own.min()) for own in by_class)
         return cls(classes, stride, hop, shortest, spliced=2 * hop <= auto)
 
+    def extended(self, panel: Panel, y: Any) -> Self:
+        """Briefer segments than any before must not be smoothed away."""
+        places, distinct = factorize_labels(y, "y")
+        segments, sizes = _segments(places, panel)
+        codes = encode(check_kind(distinct, "y"), self.classes, "y")[segments]
+        shortest = (sizes[codes == i].min(initial=old) for i, old in enumerate(self.shortest))
+        return replace(self, shortest=tuple(map(int, shortest)))
+
     @property
     def window(self) -> int:
         return 2 * self.hop

@@ -26,7 +26,7 @@ class TrainingConfig:
     precision: str
     pretrained: bool | str = False
     """True if the ridges read the encoder's views, and otherwise the parameter's value."""
-    ridges: bool | str = "auto"
+    ridges: bool = False
     label_smoothing: float = 0.0
     tower_loss: float = 0.0
     class_weight: Mapping[Any, float] | str | None = None

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from sklearn.frozen import FrozenEstimator
 
@@ -38,10 +37,8 @@ def test_a_source_of_which_nothing_could_be_used_is_refused():
         GTNClassifier(pretrained=source, ridges=False).fit(X, y)
 
 
-def test_a_network_alone_is_scored_only_on_cases_that_its_source_never_saw():
-    noise, labels = np.random.default_rng(0).normal(size=(80, 1, 20)), np.arange(80) % 2
-    source = FrozenEstimator(small(GTNClassifier).fit(noise[:40], labels[:40]))
-    clf = small(GTNClassifier, pretrained=source, ridges=False)
-    is_scored = ~np.isnan(clf.fit(noise, labels).cv_predictions_[:, 0])
-    assert (is_scored[:40].any(), is_scored[40:].any()) == (False, True)
-    assert not hasattr(clf.fit(noise[:40], labels[:40]), "cv_score_")
+def test_a_network_alone_that_starts_from_a_source_is_scored_only_on_validation_data():
+    source = FrozenEstimator(small(GTNClassifier, max_epochs=2).fit(X, y))
+    clf, (X_val, y_val) = small(GTNClassifier, pretrained=source, ridges=False), ragged(seed=1)
+    assert not hasattr(clf.fit(X, y), "cv_score_")
+    assert clf.fit(X, y, X_val=X_val, y_val=y_val).cv_score_ == clf.score(X_val, y_val)

@@ -213,13 +213,6 @@ def test_a_class_from_one_subject_is_still_predicted():
     assert np.mean(clf.predict(1.6 * waves(seed=1)[0]) == 2) > 0.9
 
 
-def test_intervals_follow_the_new_cases_of_a_warm_start():
-    model = whole(GTNRegressor, max_epochs=0, warm_start=True).fit(*heights(200, 0)[:2])
-    (X, y, _), (X_new, y_new, _) = heights(100, 1), heights(300, 2)
-    low, high = model.fit(X, y + 3).predict_interval(X_new).T
-    assert np.mean((low <= y_new + 3) & (y_new + 3 <= high)) > 0.85
-
-
 @pytest.mark.parametrize("epochs", [0, 8])
 def test_labels_that_a_pretrained_model_recalls_give_no_confidence(epochs):
     (X, X_new), y = np.random.default_rng(0).normal(size=(2, 100, 32)), np.arange(100) % 2

@@ -42,7 +42,8 @@ def test_its_features_are_a_view_in_its_own_scaling_and_channel_order(source, tm
     reg.to_safetensors(path)
     for model in (KronTimeRegressor.from_safetensors(path), pickle.loads(pickle.dumps(reg))):
         assert_close(model.predict(cases), reg.predict(cases), 0)
-    reg.set_params(warm_start=True, pretrained="gone").fit(cases[:4], 2.0 * y[:4])
+    path.unlink()
+    reg.set_params(warm_start=True).fit(cases[:4], 2.0 * y[:4])
 
 
 def test_its_weights_start_a_network_of_the_same_size_and_stay_as_they_were(source):

@@ -127,7 +127,7 @@ def test_validation_keeps_subjects_whole_and_rare_classes_in_training(cls):
 
 
 def test_warm_start_goes_on_from_the_same_weights_and_scaling(fitted):
-    clf = copy.deepcopy(fitted).set_params(warm_start=True, learning_rate=1e-12, d_model=32)
+    clf = copy.deepcopy(fitted).set_params(warm_start=True, learning_rate=1e-12)
     clf.fit(5 * waves(length=80, seed=1)[0], y)
     assert_close(clf.predict_proba(X), fitted.predict_proba(X))
     assert clf.set_params(learning_rate=0.02).fit(X, 1 - y).score(X, 1 - y) > 0.9
