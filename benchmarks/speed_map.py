@@ -43,6 +43,8 @@ CELLS = [
     for form in ("unequal", "zero-padded", "groups")
     for cases, steps in ((30, 30_000), (300, 3000), (300, 300), (3000, 300))
 ]
+# A small set of long recordings, where unequal lengths cost most.
+CELLS += [Cell(60, 1, 3750, form) for form in ("equal", "unequal")]
 
 
 def tones(cell: Cell, seed: int) -> tuple[Any, np.ndarray]:
