@@ -119,6 +119,7 @@ class NeuralEstimator(SeriesEstimator):
                 schema = replace(previous.schema, missing_values=as_missing(missing))
                 panel = read_like(schema, X, owner)
                 params["ridges"] = previous.training.ridges
+                params["pretrained"] = previous.training.pretrained and params.get("pretrained")
                 params["n_estimators"] = len(previous.model.members) or self.n_estimators
             else:
                 schema, panel = read_first(X, missing, self._takes_static)

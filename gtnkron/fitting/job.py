@@ -50,11 +50,6 @@ class Job:
         return self.previous.n_fits if self.previous else 0
 
     @property
-    def has_learned_before(self) -> bool:
-        """Whether some part may recall the labels of X, from an earlier fit or another model."""
-        return bool(self.previous or self.source)
-
-    @property
     def pace(self) -> float:
         return min(1, self.params["learning_rate"] / FULL_PACE)
 

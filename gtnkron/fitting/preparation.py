@@ -26,7 +26,9 @@ def prepare(job: Job) -> tuple[Split, Model]:
     """Return the cases, and a model with the scaling and the prior but no parts."""
     data = _without_faults(job.data, job.previous) if job.previous else job.data
     splitter = Splitter.from_data(data)
-    progress = Progress.from_data(job.previous.experience if job.previous else None, data, job.task)
+    old = job.previous
+    adds_networks = bool(old and not old.model.members and job.params["max_epochs"] != 0)
+    progress = Progress.from_data(old.experience if old else None, data, job.task, adds_networks)
     valid = job.valid
     if valid is None and defaults.needs_validation(job.params):
         held, valid = _take_validation(job, data, splitter)
@@ -71,6 +73,7 @@ def _blank_model(job: Job, data: Labelled, examples: Labelled) -> Model:
         scaler, prior = deepcopy(job.previous.model.scaler), job.previous.model.prior
         scaler.screen.fit(data.panel)
         scaler.warn_of_silenced(data.panel)
+        job.task.check_can_learn(data, prior)
         if scaler.static:
             scaler.static.check_can_learn(data.panel)
     if examples is not data:  # A whole window may be at rest.
@@ -97,7 +100,8 @@ def plan_holdout(
     """Choose the cases that the networks leave out, if their outputs for those can be of use."""
     n_batches = config.max_epochs * math.ceil(len(split.data) / config.batch_size)
     held = np.zeros(len(split.data), bool)
-    if split.valid is None and n_batches >= 3 and (start.is_random or viewed.is_fresh):
+    can_score = n_batches >= 3 or (start.networks and not n_batches)
+    if split.valid is None and can_score and (start.is_random or viewed.is_fresh):
         held = split.splitter.hold_out(config.validation_fraction, seeds)
     is_scored = (held & split.splitter.scorable)[viewed.sample]
     if not is_scored.any():

@@ -17,7 +17,7 @@ from ..tasks import Classification, Task
 # A fit with this many times the cases of all earlier ones replaces what is cheap to fit again.
 OUTGROWN = 2
 # The parameters that a warm start keeps, besides those of the architecture.
-FIXED = ("context", "pretrained", "ridges", "scale")
+FIXED = ("pretrained", "ridges", "scale")
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,30 @@ class Progress:
     n_cases: float
     contrasts: float
     """The share of the contrasts between the classes that these cases show."""
+    adds_networks: bool
 
     @classmethod
-    def from_data(cls, before: Experience | None, data: Labelled, task: Task) -> Self:
+    def from_data(
+        cls, before: Experience | None, data: Labelled, task: Task, adds_networks: bool
+    ) -> Self:
         """A case counts by the share of it that has a label."""
         sizes = (data.weights > 0).reshape(len(data), -1).mean(1)
         contrasts = 1.0
         if isinstance(task, Classification) and task.n_outputs > 1:
             contrasts = (int(task.prior(data).count_nonzero()) - 1) / (task.n_outputs - 1)
-        return cls(before or Experience(), float(sizes.sum()), contrasts)
+        progress = cls(before or Experience(), float(sizes.sum()), contrasts, adds_networks)
+        if adds_networks and min(progress.share, contrasts) < 1:
+            raise ValueError(
+                "The fitted model has no network, and a new one would know only these cases. "
+                "Pass the earlier cases too, or keep max_epochs=0."
+            )
+        return progress
 
     @property
     def merges(self) -> bool:
         """Whether the ridges and novelty are updated, and not fitted afresh."""
-        return self.n_cases < OUTGROWN * self.before.total
+        is_outgrown = self.n_cases >= OUTGROWN * self.before.total and self.contrasts == 1
+        return not (is_outgrown or self.adds_networks)
 
     @property
     def share(self) -> float:

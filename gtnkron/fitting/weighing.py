@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..model.model import Blend, Model
+from ..model.transferred import TRANSFERRED
 from ..training.config import TrainingConfig
 from .blending import HeldOut, blended, fit_blend, prior_blend, stands_in
 from .job import Job, Split, Viewed
@@ -26,14 +27,14 @@ def weigh(
     """Return the blend, and honest outputs for all the cases that the model can give them for.
 
     What was learned before this fit may recall any label in X. So then only `X_val`, or else
-    ridges that this fit made, can say how good the model is.
+    ridges that this fit made, can say how good the model is. Other parts can only show it worse.
     """
     fitted, splitter, networks = viewed.fitted, split.splitter[viewed.sample], trained.outputs
     share_read, sharpness = len(viewed.sample) / len(split.data), 1 + 3 * config.label_smoothing
     prior = prior_blend(fitted and fitted.loss, share_read, bool(trained.networks), sharpness)
-    old = job.previous and job.previous.model
-    if is_kept := bool(old and not viewed.is_fresh and len(old.members) == len(trained.networks)):
-        prior = old.blend  # type: ignore[union-attr]
+    is_kept = job.previous is not None and not viewed.is_fresh
+    if job.previous and is_kept:
+        prior = job.previous.model.blend
     sampled = None
     if fitted and viewed.is_fresh and splitter.scorable.any():
         sampled = HeldOut(split.data[viewed.sample], splitter.units, fitted.outputs)
@@ -51,14 +52,18 @@ def weigh(
     else:
         return prior, ridges_alone
 
-    is_honest = job.valid is not None or not job.has_learned_before
-    if networks is not None and not (is_honest or start.is_random):
-        if ridges is None or not viewed.is_fresh:
-            return prior, ridges_alone
-        networks = evidence.capped(networks, ridges)
+    may_recall = is_kept or not start.is_random or bool(viewed.features.only(TRANSFERRED))
+    if may_recall and job.valid is None:
+        if ridges is None or is_kept:
+            return prior, None
+        if networks is not None and not start.is_random:
+            networks = evidence.capped(networks, ridges)
+        blend = fit_blend(evidence, prior, networks, ridges, units, proven=False)
+        whole = blended(blend, networks, ridges)
+        is_worse = evidence.loss(whole) > evidence.loss(ridges)
+        return blend, HeldOut(cases, units, whole) if is_worse else ridges_alone
+
     blend = fit_blend(evidence, prior, networks, ridges, units, proven=is_kept)
-    if not is_honest:
-        return blend, ridges_alone
     whole = blended(blend, networks, ridges)
     if sampled and ridges is not None and not split.valid and stands_in(evidence, ridges, whole):
         outputs = sampled.outputs.index_put((torch.from_numpy(is_scored),), whole)

@@ -91,7 +91,7 @@ class StaticEncoder(nn.Module):
 
     def check_can_learn(self, panel: Panel) -> None:
         """Raise if further training cases have values for which there is no feature."""
-        for column in self.columns:
+        for column in (column for column in self.columns if column.rare is not None):
             with warnings.catch_warnings(action="ignore"):  # The first fit warned of any ids.
                 own = _describe(column.name, panel.static[column.name].iloc[panel.rows])
             known = {*column.categories, *map(SYNONYMS.get, column.categories)}
@@ -193,7 +193,7 @@ def _describe(name: str, values: pd.Series) -> Column:
             f"The static column {name!r} numbers the cases, so it is ignored. Drop it or, if it "
             "is a measurement, convert it to float."
         )
-        return Column(name)
+        return Column(name, rare=None)
     n_knots = min(len(numbers), 1 + int(np.clip(len(numbers) ** 0.5 / 3, 2, MAX_RAMPS)))
     encoder = QuantileTransformer(n_quantiles=n_knots, subsample=None).fit(numbers[:, None])
     knots = tuple(np.unique(encoder.quantiles_).tolist())

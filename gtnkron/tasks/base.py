@@ -97,8 +97,11 @@ class Task(ABC):
         return replace(data, strata=self.stratify(data.targets))
 
     def extended(self, panel: Panel, y: Any) -> Self:
-        """Return the task with what further training cases add to it, or raise if it cannot be."""
+        """Return the task with what further training cases add to it."""
         return self
+
+    def check_can_learn(self, data: Labelled, prior: Tensor) -> None:  # noqa: B027
+        """Raise if further training cases vary in a target that was constant, at this `prior`."""
 
     def weigh(self, weights: np.ndarray, targets: np.ndarray, class_weight: Any) -> np.ndarray:
         if class_weight is not None:

@@ -55,6 +55,18 @@ class ColumnsTask(Task):
             )
         return values
 
+    @abstractmethod
+    def was_constant(self, prior: Tensor) -> np.ndarray:
+        """Mark the columns that had one value in the first fit, which gave this `prior`."""
+
+    def check_can_learn(self, data: Labelled, prior: Tensor) -> None:
+        moved = (abs(data.targets - prior.cpu().numpy()) > 1e-6).any(0)
+        if len(names := self.names[moved & self.was_constant(prior)]):
+            raise ValueError(
+                f"Columns {names.tolist()} of y were constant in the first fit, so a warm start "
+                "cannot learn them. Fit afresh on all cases, with warm_start=False."
+            )
+
     def prior(self, data: Labelled) -> Tensor:
         return torch.from_numpy(known_mean(data.targets, data.weights)).float()
 

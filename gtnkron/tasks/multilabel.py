@@ -59,6 +59,9 @@ class MultiLabel(ColumnsTask):
             )
         return self.read(y, n_cases, name).astype(np.float32)
 
+    def was_constant(self, prior: Tensor) -> np.ndarray:
+        return np.isin(prior.cpu(), (0, 1))
+
     def stratify(self, targets: np.ndarray) -> np.ndarray:
         """A case counts under its rarest label."""
         targets = np.nan_to_num(targets)

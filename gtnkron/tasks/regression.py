@@ -48,14 +48,8 @@ class Regression(ColumnsTask):
         unit = np.where(self.spread > 0, self.spread, 1)
         return ((self.read(y, n_cases, name) - self.center) / unit).astype(np.float32)
 
-    def extended(self, panel: Panel, y: Any) -> Self:
-        moved = np.nan_to_num(self.read(y, len(panel), "y") - self.center).any(0)
-        if (moved & (self.spread == 0)).any():
-            raise ValueError(
-                "A target was constant in the first fit, so a warm start cannot learn it. Fit "
-                "afresh on all cases, with warm_start=False."
-            )
-        return self
+    def was_constant(self, prior: Tensor) -> np.ndarray:
+        return self.spread <= 1e-14 * abs(self.center)  # Rounding leaves a constant some spread.
 
     def stratify(self, targets: np.ndarray) -> np.ndarray:
         """Cut the targets' main direction into equally full bins, of four cases or more."""

@@ -121,10 +121,39 @@ def test_intervals_hold_after_a_warm_start(kind, max_epochs):
     assert_honest(model.fit(cases.astype(np.float32), targets, groups=groups))
 
 
-def test_a_target_that_was_constant_needs_a_fresh_fit():
-    model = regressor(0, warm_start=True).fit(X, np.ones(60)).fit(X, np.ones(60))
+@pytest.mark.parametrize("value", [0.0, 0.1])
+def test_a_target_that_was_constant_needs_a_fresh_fit(value):
+    model = regressor(0, warm_start=True).fit(X, np.full(60, value)).fit(X, np.full(60, value))
     with pytest.raises(ValueError, match=r"constant in the first fit.*afresh"):
         model.fit(X, 1.0 * y)
+
+
+def test_a_label_that_never_occurred_needs_a_fresh_fit():
+    labels = np.column_stack([y, 1 - y, 0 * y])
+    clf = GTNClassifier(max_epochs=0, warm_start=True).fit(X, labels).fit(X, labels)
+    with pytest.raises(ValueError, match=r"Columns \[2\] of y were constant"):
+        clf.fit(X, labels[:, [0, 1, 0]])
+
+
+def test_many_cases_of_one_class_erase_no_other(stacked):
+    cases, labels = waves(240, 1, 20, seed=1)
+    clf = copy.deepcopy(stacked).fit(cases[labels == 0], labels[labels == 0])
+    assert clf.score(X, y) > 0.9
+    assert not hasattr(clf, "cv_score_")
+
+
+def test_a_new_network_needs_the_earlier_cases_and_is_scored_on_them():
+    model = regressor(0, warm_start=True).fit(X, 1.0 * y).set_params(max_epochs=3)
+    with pytest.raises(ValueError, match="Pass the earlier cases"):
+        model.fit(X[:10], 1.0 * y[:10])
+    assert model.fit(X, 1.0 * y).cv_score_ > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:The static column 'id'")
+def test_ignored_ids_do_not_stop_a_warm_start():
+    frame = pd.DataFrame({"series": list(X), "id": np.arange(60)})
+    clf = GTNClassifier(max_epochs=0, warm_start=True).fit(frame, y)
+    assert clf.fit(frame[:8], y[:8]).score(frame, y) > 0.9
 
 
 @pytest.mark.parametrize(("old", "new"), [(["a", "b"], ["a", "c"]), ([1.5, 1.5], [1.5, 2.5])])
@@ -140,7 +169,7 @@ def test_a_segmenter_keeps_briefer_events_than_it_first_saw():
         labels = np.tile(np.repeat([0, 1], [600, length]), 4)
         return [labels + np.random.default_rng(0).normal(size=len(labels))], [labels]
 
-    segmenter = KronTimeSegmenter(max_epochs=1, warm_start=True).fit(*events(600))
+    segmenter = KronTimeSegmenter(max_epochs=1, context=101, warm_start=True).fit(*events(600))
     assert segmenter.fit(*events(24))._task.shortest == (600, 24)
 
 
