@@ -63,9 +63,10 @@ def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
     patch_size, stride = params.get("patch_size", "auto"), params.get("stride", "auto")
     n_series = min(len(panel), RIDGE_CASES) * panel.n_channels
     dilations = texture.usual_dilations(n_series, int(np.median(panel.lengths)))
-    # The texture reads each channel alone, and needs its finest filters to beat the others.
-    is_suited = panel.n_channels == 1 and dilations[0] == 1 and params.get("pretrained")
-    if embedding == "auto" and is_suited and patch_size == stride == "auto":
+    # Learned filters beat the texture across channels, on many cases, or without its finest ones.
+    is_suited = panel.n_channels == 1 and len(panel) <= RIDGE_CASES and dilations[0] == 1
+    is_allowed = params.get("pretrained") and patch_size == stride == "auto"
+    if embedding == "auto" and is_suited and is_allowed:
         embedding = "texture"
     elif embedding == "auto":
         embedding = "spectral" if length >= long_from else "conv"

@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 from sklearn.frozen import FrozenEstimator
 
-from gtnkron import GTNClassifier
+from gtnkron import GTNClassifier, KronTimeClassifier
+from gtnkron.fitting.defaults import krontime_config
+from gtnkron.inputs.arrays import as_panel
 from tests.helpers import assert_close, ragged, small
 
 X, y = ragged()
@@ -42,3 +45,20 @@ def test_a_network_alone_that_starts_from_a_source_is_scored_only_on_validation_
     clf, (X_val, y_val) = small(GTNClassifier, pretrained=source, ridges=False), ragged(seed=1)
     assert not hasattr(clf.fit(X, y), "cv_score_")
     assert clf.fit(X, y, X_val=X_val, y_val=y_val).cv_score_ == clf.score(X_val, y_val)
+
+
+@pytest.mark.parametrize(
+    ("shape", "params", "embedding"),
+    [
+        ((30, 1, 3000), {}, "texture"),
+        ((30, 2, 100), {}, "conv"),
+        ((2001, 1, 20), {}, "conv"),
+        ((30, 1, 40_000), {}, "spectral"),
+        ((30, 1, 100), {"pretrained": False}, "conv"),
+        ((30, 1, 100), {"patch_size": 8}, "conv"),
+    ],
+    ids=str,
+)
+def test_the_texture_is_the_default_only_where_it_suits(shape, params, embedding):
+    params = KronTimeClassifier(**params).get_params()
+    assert krontime_config(params, as_panel(np.zeros(shape))).embedding == embedding
