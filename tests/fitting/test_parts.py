@@ -13,16 +13,16 @@ X, y = ragged()
 @pytest.mark.parametrize(
     ("params", "views"),
     [
-        ({"ridges": False}, set()),
-        ({"pretrained": False}, set()),
-        ({"pretrained": False, "ridges": True}, {"outline"}),
-        ({}, {"outline", "texture"}),
+        ({"ridges": False}, []),
+        ({"pretrained": False}, []),
+        ({"pretrained": False, "ridges": True}, ["outline"]),
+        ({}, ["outline", "texture"]),
     ],
     ids=str,
 )
 def test_ridges_and_pretrained_choose_the_parts(params, views):
     clf = GTNClassifier(max_epochs=2, random_state=0, **params).fit(X, y)
-    assert clf.part_weights_.keys() & {"outline", "texture"} == views
+    assert clf.part_weights_.keys() & {"outline", "texture"} == set(views)
     again = GTNClassifier(**clf.resolved_params_).fit(X, y)
     assert_close(again.predict_proba(X), clf.predict_proba(X), 0)
 
