@@ -52,19 +52,18 @@ def weigh(
     else:
         return prior, ridges_alone
 
-    may_recall = is_kept or not start.is_random or bool(viewed.features.only(TRANSFERRED))
-    if may_recall and job.valid is None:
+    inherits = is_kept or not start.is_random or bool(viewed.features.only(TRANSFERRED))
+    may_recall = inherits and job.valid is None
+    if may_recall:
         if ridges is None or is_kept:
             return prior, None
         if networks is not None and not start.is_random:
             networks = evidence.capped(networks, ridges)
-        blend = fit_blend(evidence, prior, networks, ridges, units, proven=False)
-        whole = blended(blend, networks, ridges)
-        is_worse = evidence.loss(whole) > evidence.loss(ridges)
-        return blend, HeldOut(cases, units, whole) if is_worse else ridges_alone
-
     blend = fit_blend(evidence, prior, networks, ridges, units, proven=is_kept)
     whole = blended(blend, networks, ridges)
+    if may_recall and ridges is not None:
+        is_worse = evidence.loss(whole) > evidence.loss(ridges)
+        return blend, HeldOut(cases, units, whole) if is_worse else ridges_alone
     if sampled and ridges is not None and not split.valid and stands_in(evidence, ridges, whole):
         outputs = sampled.outputs.index_put((torch.from_numpy(is_scored),), whole)
         return blend, replace(sampled, outputs=outputs)[splitter.scorable]
