@@ -5,10 +5,9 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gtnkron import GTNClassifier
-from gtnkron.fitting import defaults
-from gtnkron.fitting.ridges import KERNELS
+from gtnkron import GTNClassifier, defaults
 from gtnkron.nn.pretrained import PretrainedEncoder
+from gtnkron.parts.ridges import KERNELS
 from gtnkron.views import VIEWS
 
 REMOVED = ("texture", "shape", "outline", "statistics", "bands", "similarity")
@@ -35,7 +34,7 @@ def random_weights(random_state: int) -> GTNClassifier:
 
 def parts(clf: Any, X: list[np.ndarray], y: np.ndarray) -> dict[str, float]:
     """Count the cases that the screen sets aside, and score the network as it was trained."""
-    _, usable, faulty = clf._record.model.map(lambda batch: batch.x[:, 0, 0], clf._read(X))
+    _, usable, faulty = clf._model.map(lambda batch: batch.x[:, 0, 0], clf._read(X))
     return {
         "n_unusable": int((~usable).sum()),
         "n_faulty": int((usable & faulty.any(1)).sum()),

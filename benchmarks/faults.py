@@ -80,7 +80,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         if ours:
             row["flagged"] = _flagged(model, test.cases, cases)
         probabilities = model.predict_proba(held(cases))
-        answered = probabilities.max(1) != model._record.model.prior.max().item() if ours else True
+        answered = probabilities.max(1) != model._model.prior.max().item() if ours else True
         answered = np.broadcast_to(answered, len(cases))
         hits = model.classes_[probabilities.argmax(1)] == test.labels
         row["no answer"] = 100 * np.mean(~answered)
@@ -97,9 +97,7 @@ def score(run: Run, args: Namespace) -> dict[str, Any]:
         probabilities = model.predict_proba(held(cases))
         row = rows[f"an impact × {gain}"] = {"accuracy": 100 * probabilities.argmax(1).mean()}
         if ours:
-            row["no answer"] = 100 * np.mean(
-                probabilities[:, 1] == model._record.model.prior[1].item()
-            )
+            row["no answer"] = 100 * np.mean(probabilities[:, 1] == model._model.prior[1].item())
             row["confidence"] = 100 * float(probabilities.max(1).mean())
             row["flagged"] = _flagged(model, test.cases, cases)
     times = {"fit_s": fitted - start, "predict_s": time.perf_counter() - fitted}

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .model.model import Model
-from .model.screen import Screened
+from .model import Model
 from .nn.backbone import Backbone
+from .preprocessing.screen import Screened
 from .training.devices import seeded
 
 Maps = dict[str, list[np.ndarray]]
@@ -126,7 +126,7 @@ def attribution(
     _, n_channels, length = x.shape
     n_stretches, flat = min(N_STRETCHES, length), x.median(2, keepdim=True).values
     stretch = torch.arange(length, device=x.device) * n_stretches // length
-    usual = model.novelty.levels if model.novelty else None
+    usual = model.novelty.levels
     offsets = 0 * flat if usual is None else x.mean(2, keepdim=True) - usual
     offsets = offsets if case.lost is None else offsets.masked_fill(case.lost, 0)
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -17,9 +17,8 @@ from .estimators.cases import CaseEstimator
 from .estimators.compat import SktimeMixin
 from .estimators.docstrings import with_shared_docs
 from .inputs.labels import check_order, check_weights
-from .model.conformal import Intervals
-from .model.scaling import Mapped, Scaler, map_cases
-from .model.screen import Screened
+from .preprocessing.scaling import Mapped, Scaler, map_cases
+from .preprocessing.screen import Screened
 from .tasks import Regression, Task
 from .tasks.columns import read_numbers
 from .views.plain import Statistics
@@ -44,7 +43,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
             The share of the intervals that should hold the truth, for each target.
         """
         model = self._placed_model()
-        intervals = cast(Intervals, model.conformal)
+        intervals = model.conformal
         bounds = intervals.bounds(coverage)
         mapped = self._map(X, lambda b: intervals(model.answer(b), b, bounds), "no bounds")
         ends = model.task.restore(mapped.rows.mT).mT.numpy()
@@ -74,7 +73,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
     def _map(self, X: Any, function: Callable[[Screened], Tensor], outcome: str) -> Mapped:
         panel = self._read(X)
         if len(cases := np.flatnonzero(self._length_excess(panel))):
-            shortest, longest = self._record.model.scaler.screen.length_span.tolist()
+            shortest, longest = self._model.scaler.screen.length_span.tolist()
             trained = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
             warnings.warn(
                 f"Case {cases[0]} has {panel.lengths[cases[0]]:,} steps, but the training cases "
@@ -89,7 +88,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
 
     def _length_excess(self, panel: Panel) -> np.ndarray:
         """Return how far each case is over twice as long as any in training, or under half."""
-        shortest, longest = self._record.model.scaler.screen.length_span.tolist()
+        shortest, longest = self._model.scaler.screen.length_span.tolist()
         ratios = np.maximum(panel.lengths / longest, shortest / panel.lengths)
         return np.where((ratios >= 2) & ~panel.is_empty, ratios - 1, 0)
 

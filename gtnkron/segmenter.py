@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,21 +11,18 @@ from sklearn.utils import Tags
 
 from .data.panel import Panel
 from .estimators.architectures import KronTimeMixin
-from .estimators.base import NeuralEstimator
 from .estimators.docstrings import with_shared_docs
-from .fitting.parameters import WHOLE
-from .fitting.record import Record
+from .estimators.supervised import NeuralEstimator
 from .inputs import recordings
 from .inputs.labels import check_kind, check_order, check_weights
-from .model.flicker import smoothed_codes
-from .model.model import Model
-from .model.novelty import Novelty
-from .model.windows import Answer, Windowed, warn_of_faults
+from .model import Model
 from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
+from .parameters import WHOLE
 from .stream import Stream
 from .tasks.segmentation import Segmentation, factorize_labels, row_steps
 from .training.devices import inference
+from .windows import Answer, Windowed, smoothed_codes, warn_of_faults
 
 
 @with_shared_docs
@@ -210,7 +207,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         delay = self.window_ // 4 if delay is None else delay
         if not WHOLE.holds(delay):
             raise ValueError(f"delay is in steps, and must be {WHOLE.wanted}; got {delay!r}.")
-        return Stream(windowed, self._record.schema, int(delay), bool(probabilities))
+        return Stream(windowed, self._model.schema, int(delay), bool(probabilities))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the labelled steps.
@@ -279,11 +276,10 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
     def _predictor(self, model: Model) -> Windowed:
         return Windowed(model, self._task)
 
-    def _adopt(self, record: Record) -> None:
-        super()._adopt(record)
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
         self.classes_, self.window_ = self._task.classes, self._task.window
         self.resolved_params_["context"] = self.window_
-        self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
 
 
 def _with_labels(X: Any, y: Any, name: str) -> tuple[Any, list[np.ndarray]]:

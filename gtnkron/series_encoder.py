@@ -14,26 +14,27 @@ from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import _check_feature_names_in
 from torch import nn
 
+from . import split
 from .data.labelled import Labelled
 from .data.schema import Schema
+from .defaults import RIDGE_FLOATS
+from .estimators.base import SeriesEstimator, seeds_from
 from .estimators.compat import SktimeOperand
 from .estimators.docstrings import with_shared_docs
-from .estimators.reading import SeriesEstimator, seeds_from
-from .fitting.defaults import RIDGE_FLOATS
-from .fitting.novelty import NOVELTY_VIEWS, fit_novelty
-from .fitting.parameters import check_params
-from .fitting.splitter import Splitter
+from .guards.novelty import NOVELTY_VIEWS, Novelty
 from .inputs.labels import check_groups
 from .inputs.schema import read_first
-from .model.features import FeatureSet
-from .model.novelty import Novelty
-from .model.scaling import Scaler
+from .parameters import check_params
+from .preprocessing.scaling import Scaler
 from .saving.format import Plain, load_weights, to_plain
 from .training.devices import inference, ordinary_torch, resolve_device, seeded
 from .views import ENCODER_VIEWS
+from .views.features import FeatureSet
 
 
-class EncoderRecord(nn.Module):
+class Encoding(nn.Module):
+    """All that a `SeriesEncoder` learns."""
+
     def __init__(
         self, schema: Schema, scaler: Scaler, features: FeatureSet, novelty: Novelty
     ) -> None:
@@ -105,17 +106,16 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         schema, panel = read_first(X, self.missing_values)
         context = self._init_callback_context().call_on_fit_task_begin(estimator=self, X=X, y=y)
         with ordinary_torch(device), seeded(seeds, device):
-            blank, codes = np.zeros(len(panel), int), check_groups(groups, len(panel))
-            splitter = Splitter.from_data(Labelled(panel, blank, 1.0 + blank, blank, codes))
+            data = split.with_groups(
+                Labelled.without_targets(panel, check_groups(groups, len(panel)))
+            )
             scaler = Scaler.from_data(panel, self.scale).place(device)
             # The table must not depend on the number of cases, so the views are sized for one.
             features = FeatureSet.for_data({*ENCODER_VIEWS, *NOVELTY_VIEWS}, panel, n_cases=1)
-            sample = splitter.sample(
-                min(1000, RIDGE_FLOATS // sum(features.widths.values())), seeds
-            )
-            table = features.fit(panel[sample], scaler)
-            novelty = fit_novelty(None, panel[sample], scaler, splitter[sample], 1, table)
-        self._adopt(EncoderRecord(schema, scaler, features, novelty))
+            data = data.thinned(min(1000, RIDGE_FLOATS // sum(features.widths.values())), seeds)
+            table = features.fit(data.panel, scaler)
+            novelty = Novelty.for_table(table, panel.n_channels, 1).fit(data, scaler, table)
+        self._adopt(Encoding(schema, scaler, features, novelty))
         context.call_on_fit_task_end(estimator=self, X=X, y=y, reconstruction_attributes={})
         return self
 
@@ -129,9 +129,9 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         X : array, list or DataFrame
             Series in any form that `fit` takes.
         """
-        panel, record = self._read(X), self._placed_record()
-        with inference(record.scaler.device):
-            return record.novelty.score(panel, record.scaler, record.features)
+        panel, model = self._read(X), self._placed_model()
+        with inference(model.scaler.device):
+            return model.novelty.score(panel, model.scaler, model.features)
 
     def transform(self, X: Any) -> Any:
         """Return float32 features of shape (cases, features). A channel of NaN gives zeros.
@@ -143,9 +143,9 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         X : array, list or DataFrame
             Series in any form that `fit` takes, with the same channels, of any length.
         """
-        panel, record = self._read(X), self._placed_record()
-        with inference(record.scaler.device):
-            features = record.features.only(ENCODER_VIEWS).describe(panel, record.scaler)
+        panel, model = self._read(X), self._placed_model()
+        with inference(model.scaler.device):
+            features = model.features.only(ENCODER_VIEWS).describe(panel, model.scaler)
         table = torch.cat([features[name] for name in ENCODER_VIEWS], 1)
         if _get_output_config("transform", self)["dense"] != "pandas":
             return table.cpu().numpy()
@@ -156,9 +156,9 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         """Return names such as ``texture_0_17``: the view, the channel's position and a number."""
         self.check_is_fitted()
         # In a ColumnTransformer, one column may hold whole cases with any number of channels.
-        if self._record.schema.width or np.size(input_features) != 1:
+        if self._model.schema.width or np.size(input_features) != 1:
             _check_feature_names_in(self, input_features, generate_names=False)
-        views = {name: self._record.features[name].view for name in ENCODER_VIEWS}
+        views = {name: self._model.features[name].view for name in ENCODER_VIEWS}
         names = [
             f"{name}_{stream}_{i}"
             for name, view in views.items()
@@ -172,25 +172,21 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _placed_record(self) -> EncoderRecord:
-        record, device = self._record, resolve_device(self.device)
-        record.scaler.place(device)
-        record.features.to(device)
-        record.novelty.to(device)
-        return record
-
-    def _adopt(self, record: EncoderRecord) -> None:
-        super()._adopt(record)
-        self.novelty_threshold_ = float(record.novelty.threshold)
+    def _placed_model(self) -> Encoding:
+        model, device = self._model, resolve_device(self.device)
+        model.scaler.place(device)
+        model.features.to(device)
+        model.novelty.to(device)
+        return model
 
     def _flatten(self) -> Plain:
-        record = self._record
+        model = self._model
         return to_plain(
-            record,
-            input=asdict(record.schema),
-            per_case=record.scaler.per_case,
-            views=record.features.settings,
-            novelty=record.novelty.settings,
+            model,
+            input=asdict(model.schema),
+            per_case=model.scaler.per_case,
+            views=model.features.settings,
+            novelty=model.novelty.settings,
         )
 
     def _restore(self, saved: Plain) -> None:
@@ -199,5 +195,5 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
             scaler = Scaler(schema.n_channels, settings["per_case"])
             features = FeatureSet.from_settings(settings["views"], schema.n_channels)
             novelty = Novelty(features.widths, schema.n_channels, **settings["novelty"])
-        load_weights(record := EncoderRecord(schema, scaler, features, novelty), saved.arrays)
-        self._adopt(record)
+        load_weights(model := Encoding(schema, scaler, features, novelty), saved.arrays)
+        self._adopt(model)

@@ -8,10 +8,9 @@ import pandas as pd
 from .data.panel import Panel
 from .data.schema import Schema
 from .inputs.chunks import read_chunk
-from .model.flicker import smoothed_codes
-from .model.windows import Windowed, warn_of_faults
 from .nn.layers import ceil_div
 from .training.devices import inference
+from .windows import Windowed, smoothed_codes, warn_of_faults
 
 
 class Stream:

@@ -65,6 +65,6 @@ def run_onnx(path, cases, dtype=np.float32):
 
 def flattened(fitted, case):
     """Return the flat case, without offsets, against which `attribute` explains this one."""
-    model = fitted._record.model
+    model = fitted._model
     usual = (model.scaler.center + model.scaler.spread * model.novelty.levels).numpy()
     return np.median(case, 1, keepdims=True) - case.mean(1, keepdims=True) + usual + 0 * case

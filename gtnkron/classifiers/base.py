@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -12,9 +12,8 @@ from sktime.classification.base import BaseClassifier
 from ..data.panel import Panel
 from ..estimators.cases import CaseEstimator
 from ..estimators.compat import SktimeMixin
-from ..fitting.record import Record
 from ..inputs.labels import as_labels, check_order, check_weights
-from ..model.conformal import Sets
+from ..model import Model
 from ..tasks import Classification, MultiLabel, Task
 
 
@@ -58,7 +57,7 @@ class Classifier(SktimeMixin, ClassifierMixin, CaseEstimator, BaseClassifier):
             The share of the sets that should hold the truth, for each class.
         """
         model = self._placed_model()
-        sets = cast(Sets, model.conformal)
+        sets = model.conformal
         bounds = sets.bounds(coverage)
         mapped = self._map(X, lambda batch: sets(model.answer(batch), bounds), "every class")
         return mapped.rows.cpu().numpy() | ~mapped.usable[:, None]
@@ -87,6 +86,6 @@ class Classifier(SktimeMixin, ClassifierMixin, CaseEstimator, BaseClassifier):
             return MultiLabel.from_targets(y, panel)
         return Classification.from_targets(y, len(panel))
 
-    def _adopt(self, record: Record) -> None:
-        super()._adopt(record)
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
         self.classes_, self.n_classes_ = self._task.classes, self._task.n_outputs

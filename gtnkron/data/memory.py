@@ -1,8 +1,7 @@
 """Size batches by the memory that they take, and refuse what cannot fit."""
 
 import math
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Protocol
 
 import psutil
@@ -18,13 +17,6 @@ MAX_ATTENDED = 2**16
 # On the CPU, a scaled copy of the data or a cache of its patches
 # larger than this is not worth its memory.
 MAX_KEPT_BYTES = 2**30
-
-CGROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-# For versions 2 and 1: the limit, the use, and the part of it that is cache and can be dropped.
-CGROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
 
 
 class Sized(Protocol):
@@ -99,20 +91,4 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return min([psutil.virtual_memory().available, *_container_room()])
-
-
-def _container_room() -> Iterator[int]:
-    """Yield the bytes left under each of Linux's control groups that holds this process."""
-    own = [line.split(":", 2) for line in _read(OWN_GROUPS).splitlines()]
-    for controller, (limit_file, usage_file, cache_key) in CGROUP_FILES.items():
-        path = Path(next((path for _, name, path in own if name == controller), "/").lstrip("/"))
-        for folder in (CGROUPS / controller / part for part in (path, *path.parents)):
-            if (limit := _read(folder / limit_file).strip()).isdigit():
-                counts = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
-                used = int(_read(folder / usage_file) or 0) - int(counts.get(cache_key, 0))
-                yield max(0, int(limit) - used)
-
-
-def _read(path: Path) -> str:
-    return path.read_text() if path.is_file() else ""
+    return psutil.virtual_memory().available

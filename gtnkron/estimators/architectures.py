@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import defaults
 from ..data.panel import Panel
-from ..fitting import defaults
 from ..inspection import GTNAttention, KronTimeAttention
-from ..model.screen import Screened
 from ..nn.backbone import BackboneConfig
+from ..preprocessing.screen import Screened
 from ..tasks import Task
 
 SMALL = {"d_model": 8, "n_heads": 2, "d_ff": 8, "max_epochs": 1}

@@ -1,244 +1,148 @@
-"""The parameters and the training path of every estimator that has targets. It knows no task."""
+"""The base of every estimator: it keeps and saves what `fit` learned, and reads X as then."""
 
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+import warnings
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from sklearn.callback import with_callbacks
-from torch import nn
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.utils import Tags
 
 from ..data.panel import Panel
-from ..fitting.fit import Job, fit
-from ..fitting.parameters import COUNT, check_params, is_source
-from ..fitting.record import Record, epoch_numbers
-from ..fitting.warm import check_unchanged
-from ..inputs.foreign import convert_targets
-from ..inputs.labels import check_order
+from ..data.schema import Schema
 from ..inputs.numbers import as_missing
-from ..inputs.schema import read_first, read_like
-from ..model.model import Model
-from ..nn.backbone import BackboneConfig
-from ..saving import format, onnx
+from ..inputs.schema import read_like
+from ..parameters import check_params, is_source
+from ..saving import files, migrations
 from ..saving.files import StrPath
-from ..tasks import Task
-from ..training.callbacks import Subtasks
-from ..training.devices import ordinary_torch, resolve_device
-from ..training.net import Net
-from .reading import SeriesEstimator, seeds_from
-from .sources import match_channels, open_source
+from ..saving.format import Plain
+from ..training.devices import CPU, is_present, ordinary_torch, resolve_device
+from .compat import NotFittedError
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class NeuralEstimator(SeriesEstimator):
-    d_model: int = 64
-    n_heads: int = 4
-    n_layers: int = 1
-    d_ff: int = 128
-    dropout: float = 0.1
-    embedding: str = "auto"
-    norm: str = "pre"
-    optimizer: str = "muon"
-    learning_rate: float = 3e-3
-    lr_schedule: str = "trapezoid"
-    weight_decay: float = 0.3
-    batch_size: int | Literal["auto"] = "auto"
-    max_epochs: int | Literal["auto"] = "auto"
-    augment: bool | str = True
-    scale: bool | Literal["case"] = True
-    missing_values: float | Sequence[float] | None = None
-    n_estimators: int = 1
-    warm_start: bool = False
-    early_stopping: bool = False
-    validation_fraction: float | Literal["auto"] = "auto"
-    n_iter_no_change: int = 10
-    checkpoint: str = "auto"
-    device: str | torch.device = "cpu"
-    precision: str = "fp32"
-    callbacks: Sequence[Any] | None = None
-    random_state: int | np.random.RandomState | None = None
-    verbose: int = 0
+class SeriesEstimator(CallbackSupportMixin, BaseEstimator):
+    _model: Any
+    """All that `fit` learned, with its `schema`. It is absent until then."""
+    _saved_as: ClassVar[str]
+    device: str | torch.device
 
-    _takes_static: ClassVar[bool] = False
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = True
+        return tags
 
-    @with_callbacks
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-    ) -> Self:
-        """Train on series and their targets. If it fails or is interrupted, nothing is changed.
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
 
-        Parameters
-        ----------
-        X : array, list or DataFrame
-            (cases, channels, time); (cases, time) for one channel; a list of (channels, time)
-            arrays or of DataFrames with a column a channel; or an sktime panel. NaN is missing.
-            A DataFrame with series in its cells may also have static columns, such as an age.
-        y : array-like
-            Each case's target, as the class describes.
-        sample_weight : array-like of shape (cases,), optional
-            Each case's weight in the loss. Cases of weight zero are left out.
-        groups : array-like of shape (cases,), optional
-            Subjects, say. Whatever is held out to tune or calibrate the model is whole groups.
-        X_val, y_val : optional
-            Validation data. It is scored after each epoch, and calibrates the model at the end.
-
-        Returns
-        -------
-        self
-        """
-        began, params = time.perf_counter(), self.get_params(deep=False)
-        check_params(params)
-        device, seeds = resolve_device(self.device), seeds_from(self.random_state)
-
-        y, y_val = convert_targets(y), convert_targets(y_val)
-        check_order(X, y=y, sample_weight=sample_weight, groups=groups)
-        check_order(X_val, y_val=y_val)
-        previous = self._record if self.warm_start and self.__sklearn_is_fitted__() else None
-        if previous:
-            check_unchanged(params, self.resolved_params_, previous.backbone)
-        source = None if previous else open_source(params.get("pretrained"))
-        if is_source(params.get("pretrained")):
-            params["pretrained"] = "auto"
-        owner, class_weight, valid = type(self).__name__, params.get("class_weight"), None
-        missing = self.missing_values
-        if missing is None and (earlier := previous or source):
-            missing = earlier.schema.missing_values
-        with ordinary_torch(device):
-            if previous:
-                schema = replace(previous.schema, missing_values=as_missing(missing))
-                panel = read_like(schema, X, owner)
-                params["ridges"] = previous.training.ridges
-                params["pretrained"] = previous.training.pretrained and params.get("pretrained")
-                params["n_estimators"] = len(previous.model.members) or self.n_estimators
-            else:
-                schema, panel = read_first(X, missing, self._takes_static)
-                schema, panel = match_channels(source, schema, panel) if source else (schema, panel)
-            self._check_targets(panel, y, sample_weight)
-            task = (
-                previous.model.task.extended(panel, y)
-                if previous
-                else self._find_task(panel, y, sample_weight)
+    def check_is_fitted(self, method_name: str | None = None) -> None:
+        """Raise `NotFittedError` unless `fit` has run to its end."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} has not been fitted yet. Call fit first."
             )
-            data = task.label(panel, y, "y", sample_weight, class_weight, groups)
-            if X_val is not None or y_val is not None:
-                others = read_like(schema, X_val, owner)
-                valid = task.label(others, y_val, "y_val", None, class_weight, None)
-            backbone = previous.backbone if previous else self._design(params, data.panel, task)
-            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-            given = {"estimator": self, "X": X, "y": y, "metadata": weights}
-            context = self._init_callback_context(max_subtasks=params["n_estimators"])
-            subtasks = Subtasks(self, context.call_on_fit_task_begin(**given))
-            inputs = params, schema, task, backbone, panel, data, valid
-            record = fit(Job(*inputs, device, seeds, previous, source, subtasks), began)
-        if static := record.model.scaler.static:  # Its limits date from the first fit's cases.
-            for cases in filter(None, (data, valid)):
-                static.warn_off_scale(cases.panel)
-        self._adopt(record)
-        context.call_on_fit_task_end(**given, reconstruction_attributes={})
-        return self
 
-    def to_onnx(self, path: StrPath, max_length: int | None = None) -> None:
-        """Export the whole model as one ONNX graph. Needs the extra ``onnx``.
+    def _adopt(self, model: Any) -> None:
+        """Set the fitted attributes from a model."""
+        schema: Schema = model.schema
+        self._model = model
+        self.n_channels_, self.channel_names_ = schema.n_channels, schema.channel_names
+        self.n_features_in_ = schema.width or schema.n_channels
+        self.novelty_threshold_ = float(model.novelty.threshold)
+        self.__dict__.pop("feature_names_in_", None)
+        if schema.columns:
+            self.feature_names_in_ = np.array(schema.columns, object)
 
-        The graph maps ``series`` of shape (batch, channels, max_length), padded on the right with
-        anything, and int64 ``lengths`` of shape (batch,), to ``probabilities`` or, for a
-        regressor, ``predictions``. A second output, ``usable``, marks the cases that had a usable
-        channel. A model with static columns also takes float64 ``static`` of shape (batch,
-        columns): a number, a category's position in the metadata's ``static_categories``, -1 for
-        another category, or NaN.
+    def _read(self, X: Any) -> Panel:
+        """Check X against the training data."""
+        self.check_is_fitted()
+        return read_like(self._model.schema, X, type(self).__name__)
+
+    def to_safetensors(self: Any, path: StrPath) -> None:
+        """Save the fitted estimator as one file, atomically. Its callbacks are not saved.
 
         Parameters
         ----------
         path : str or path
-            The file to write or replace.
-        max_length : int, optional
-            The size of the time axis. By default, the length of the longest training case.
+            The file to write. One that exists is replaced only by a file that is known to load.
         """
         self.check_is_fitted()
-        size = self._record.backbone.length if max_length is None else max_length
-        if not COUNT.holds(size):
-            raise ValueError(f"max_length must be {COUNT.wanted}; got {size!r}.")
-        task, model = self._task, deepcopy(self._record.model).place(torch.device("cpu"))
-        about = task.metadata() | {"channel_names": self.channel_names_, "max_length": int(size)}
-        with ordinary_torch(model.device):
-            graph = onnx.Blanking(self._predictor(model), self._record.schema.missing_values).eval()
-            onnx.to_onnx(graph, model.scaler, path, int(size), task.output_name, about)
+        params, (settings, arrays) = self.get_params(deep=False), self._flatten()
+        check_params(params)
+        params = {name: v for name, v in params.items() if name not in ("callbacks", "device")}
+        if isinstance(params["random_state"], np.random.RandomState):
+            params["random_state"] = None
+        if is_source(params.get("pretrained")):  # The model has its own copy of what it needs.
+            params["pretrained"] = "auto"
+        if any(value is pd.NA for value in np.ravel(params["missing_values"])):  # Not in JSON.
+            params["missing_values"] = as_missing(params["missing_values"])
+        with files.replacing(path) as temporary:
+            about = {"estimator": self._saved_as, "params": params}
+            files.write(temporary, Plain(settings | about, arrays))
+            self._open(temporary, "cpu", f"Cannot save {path}")
 
-    @property
-    def nets_(self) -> list[Net]:
-        self.check_is_fitted()
-        with suppress(ValueError):  # `device` may be absent, and a notebook reads every property.
-            self._placed_model()
-        return self._record.nets
+    @classmethod
+    def from_safetensors(cls, path: StrPath, device: str | torch.device = "cpu") -> Self:
+        """Open a file that `to_safetensors` wrote. No code from the file is run.
 
-    @property
-    def cv_score_(self) -> float:
-        self.check_is_fitted()
-        if (score := self._record.cv.score) is None:
-            raise AttributeError(
-                "This fit held no case out, so it has no cv_score_. Pass X_val and y_val, or "
-                "fit afresh with at least two cases or groups of a class and three epochs."
+        Parameters
+        ----------
+        path : str or path
+            The file to read.
+        device : str, default="cpu"
+            Where the estimator will run.
+        """
+        resolve_device(device)
+        return cls._open(path, device, f"Cannot load {path}")
+
+    @classmethod
+    def _open(cls: Any, path: StrPath, device: str | torch.device, failure: str) -> Any:
+        with files.explained(failure):
+            saved = files.read(path)
+            if (kind := saved.settings["estimator"]) != cls._saved_as:
+                raise ValueError(f"it holds a {kind}. Use that class's from_safetensors")
+            with ordinary_torch(CPU):
+                saved = migrations.upgrade(saved)
+                check_params(saved.settings["params"])
+                estimator = cls(**saved.settings["params"], device=device)
+                estimator._restore(saved)
+        return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        if state.pop("_model", None) is None:
+            return state
+        unsaved = {"callbacks": None} if "callbacks" in state else {}
+        # scikit-learn keeps its callbacks, and their contexts, in several attributes.
+        state = {name: value for name, value in state.items() if "_callback" not in name}
+        return state | unsaved | {"_saved": tuple(self._flatten())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        saved = migrations.take_from_pickle(state)
+        self.__dict__.update(state)
+        if saved is None:
+            return
+        if self.device != "auto" and not is_present(torch.device(self.device)):
+            warnings.warn(
+                f"This model was on {self.device}, which is not here, so it now has device='cpu'.",
+                stacklevel=2,
             )
-        return score
+            self.device = "cpu"
+        with ordinary_torch(CPU):
+            self._restore(migrations.upgrade(saved))
 
-    def _check_targets(self, panel: Panel, y: Any, sample_weight: Any) -> None:
-        """Raise if y is valid for the task, but would spoil the fit."""
-
-    def _find_task(self, panel: Panel, y: Any, sample_weight: Any) -> Task:
+    def _flatten(self) -> Plain:
         raise NotImplementedError
 
-    def _design(self, params: Mapping[str, Any], panel: Panel, task: Task) -> BackboneConfig:
+    def _restore(self, saved: Plain) -> None:
         raise NotImplementedError
 
-    def _predictor(self, model: Model) -> nn.Module:
-        """Return the module that answers for whole raw cases."""
-        return model
 
-    @property
-    def _task(self) -> Any:
-        self.check_is_fitted()
-        return self._record.model.task
-
-    def _placed_model(self) -> Model:
-        """Return the model, once it is on `device`, which may have been set since the fit."""
-        self.check_is_fitted()
-        if (device := resolve_device(self.device)) != self._record.model.device:
-            self._record = replace(self._record, model=self._record.model.place(device))
-        return self._record.model
-
-    def _adopt(self, record: Record) -> None:
-        super()._adopt(record)
-        backbone = asdict(record.backbone)
-        self.architecture_ = backbone | {"n_classes": record.model.task.n_outputs}
-        settings = self.get_params(deep=False) | backbone | asdict(record.training)
-        kept = set(self._get_param_names()) - {"callbacks", "device", "verbose"}
-        self.resolved_params_ = {name: settings[name] for name in sorted(kept)}
-        if is_source(pretrained := getattr(self, "pretrained", None)):
-            self.resolved_params_["pretrained"] = pretrained
-        self.augment_strengths_ = dict(record.training.augment_strengths)
-        self.part_weights_ = record.model.part_weights
-        self.history_ = [
-            {"member": member, **epoch_numbers(epoch)}
-            for member, epochs in enumerate(record.histories)
-            for epoch in epochs
-        ]
-        self.n_iter_ = max(map(len, record.histories), default=0)
-        self.fit_time_ = round(1000 * record.fit_seconds)
-        self._is_fitted = True
-
-    def _flatten(self) -> format.Plain:
-        return format.flatten(self._record)
-
-    def _restore(self, saved: format.Plain) -> None:
-        self._adopt(format.restore(saved))
+def seeds_from(random_state: int | np.random.RandomState | None) -> np.random.Generator:
+    """Return a source of seeds. None draws fresh entropy, so numpy's global state is not used."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31 - 1))
+    return np.random.default_rng(random_state)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -12,17 +12,16 @@ from torch import Tensor
 from .. import inspection
 from ..data.panel import Panel
 from ..exceptions import warn_unusable
-from ..fitting.record import Record
 from ..inputs.outputs import shaped_like, shaped_with_static
-from ..model.novelty import Novelty
-from ..model.scaling import Mapped
-from ..model.screen import Screened
-from ..model.static import NOVEL_MARGIN
+from ..model import Model
 from ..nn.backbone import Backbone
+from ..preprocessing.scaling import Mapped
+from ..preprocessing.screen import Screened
+from ..preprocessing.static import NOVEL_MARGIN
 from ..saving.files import StrPath
 from ..training.devices import inference
 from ..views import ENCODER_VIEWS
-from .base import NeuralEstimator
+from .supervised import NeuralEstimator
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -68,7 +67,7 @@ class CaseEstimator(NeuralEstimator):
     @property
     def cv_predictions_(self) -> np.ndarray:
         self.check_is_fitted()
-        cv = self._record.cv
+        cv = self._model.cv
         values = np.full((cv.n_cases, cv.values.shape[1]), np.nan, np.float32)
         values[cv.rows] = cv.values
         return self._task.shaped(self._task.restore(torch.from_numpy(values)).numpy())
@@ -84,7 +83,7 @@ class CaseEstimator(NeuralEstimator):
             Series in any form that `fit` takes.
         """
         panel = self._read(X)
-        return self._novelty(self._record.model.scaler.screen.unpadded(panel))
+        return self._novelty(self._model.scaler.screen.unpadded(panel))
 
     def embed(self, X: Any) -> np.ndarray:
         """Return the feature vectors that the network's head reads, of shape (cases, features).
@@ -100,7 +99,7 @@ class CaseEstimator(NeuralEstimator):
         model = self._placed_model()
 
         def vectors(batch: Screened) -> Tensor:
-            parts = [network.features(batch.x, batch.lengths) for network in model.networks]
+            parts = [network.features(batch.x, batch.lengths) for network in model.networks.members]
             return torch.cat(parts or [*model.features(batch, ENCODER_VIEWS).values()], 1)
 
         return self._rows(X, vectors)
@@ -161,7 +160,7 @@ class CaseEstimator(NeuralEstimator):
         """
         X = list(X) if isinstance(X, Iterator) else X
         steps, static = self._attribute(self._read(X), target)
-        if (schema := self._record.schema).static:
+        if (schema := self._model.schema).static:
             return shaped_with_static(X, steps, static, schema)
         return shaped_like(X, steps, schema)
 
@@ -178,10 +177,9 @@ class CaseEstimator(NeuralEstimator):
         steps, static = zip(*self._each(panel, shares), strict=True)
         return list(steps), np.stack(static)
 
-    def _adopt(self, record: Record) -> None:
-        super()._adopt(record)
-        self.static_names_ = record.schema.static
-        self.novelty_threshold_ = float(cast(Novelty, record.model.novelty).threshold)
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        self.static_names_ = model.schema.static
 
     def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
         model = self._placed_model()
@@ -190,9 +188,7 @@ class CaseEstimator(NeuralEstimator):
         has_doubt = model.task.doubt(model.prior[None]) is not None
         doubt = (model.doubt, model.ridges.views) if model.ridges and has_doubt else None
         with inference(model.device):
-            return cast(Novelty, model.novelty).score(
-                panel, model.scaler, model.features, doubt, beyond
-            )
+            return model.novelty.score(panel, model.scaler, model.features, doubt, beyond)
 
     def _values(self, X: Any) -> np.ndarray:
         """Return the probabilities or the numbers."""
@@ -226,9 +222,9 @@ class CaseEstimator(NeuralEstimator):
         return results
 
     def _backbones(self) -> list[Any]:
-        if not (networks := self._placed_model().networks):
+        if not (backbones := self._placed_model().networks.backbones):
             raise ValueError("This model has no trained network. Fit with max_epochs above 0.")
-        return [network.backbone for network in networks]
+        return backbones
 
     def _backbone(self, member: int) -> Backbone:
         backbones = self._backbones()

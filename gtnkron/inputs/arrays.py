@@ -12,8 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..data.panel import Clock, Panel
 from . import foreign, frames
-from .cells import is_long, is_nested
-from .frames import Names, Read
+from .frames import Names, Read, is_long, is_nested
 from .numbers import as_missing, as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
 

@@ -142,11 +142,9 @@ def with_class_weight(
     return weights * np.array([class_weight.get(c, 1) for c in classes.tolist()])[codes]
 
 
-def check_groups(groups: Any, n_cases: int) -> np.ndarray | None:
-    """Return one integer a case, equal within a group."""
-    if groups is None:
-        return None
-    groups = np.asarray(groups)
+def check_groups(groups: Any, n_cases: int) -> np.ndarray:
+    """Return one integer a case, equal within a group. Without groups, all are 0."""
+    groups = np.zeros(n_cases) if groups is None else np.asarray(groups)
     if groups.shape != (n_cases,):
         raise ValueError(f"groups has shape {groups.shape}, but X has {n_cases} cases.")
     codes, _ = pd.factorize(groups)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ..data.schema import Schema
 from .arrays import is_table
-from .cells import channel_columns, is_long, is_nested, objects, one_channel_each
 from .foreign import convert, convert_case, is_xarray
+from .frames import channel_columns, is_long, is_nested, objects, one_channel_each
 from .schema import conform
 from .static import split_static
 

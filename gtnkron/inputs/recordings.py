@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cells import is_long, is_nested, one_channel_each
 from .foreign import Cube, convert, convert_case, convert_targets
-from .frames import check_levels
+from .frames import check_levels, is_long, is_nested, one_channel_each
 from .labels import as_labels, check_present
 from .numbers import as_numbers
 from .static import check_no_static

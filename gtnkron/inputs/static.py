@@ -8,9 +8,8 @@ import pandas as pd
 
 from ..data.panel import sentinels
 from .arrays import is_collection
-from .cells import is_long, is_nested, series_columns
 from .foreign import convert_case
-from .frames import Names, check_levels, column_names
+from .frames import Names, check_levels, column_names, is_long, is_nested, series_columns
 from .numbers import holds_numbers
 
 

@@ -2,7 +2,7 @@
 
 from .attention import KroneckerAttention, kronecker_attention
 from .gtn import GTN
-from .heads import CaseHead, StepHead
 from .krontime import KronTime
+from .network import CaseHead, StepHead
 
 __all__ = ["GTN", "CaseHead", "KronTime", "KroneckerAttention", "StepHead", "kronecker_attention"]

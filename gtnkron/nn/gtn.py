@@ -13,9 +13,8 @@ from .attention import Attention, ChannelAttention
 from .backbone import Backbone, BackboneConfig
 from .embeddings import ChannelEmbedding, OutlineEmbedding, StepEmbedding
 from .encoder import Encoder
-from .heads import CaseHead, Head
 from .layers import Linear, real_tokens
-from .network import Network
+from .network import CaseHead, Head, Network
 from .patches import ChannelTexture
 from .pooling import Pooling, WidePooling, wide_width
 from .series import Series

@@ -12,9 +12,8 @@ from .attention import KroneckerAttention
 from .backbone import Backbone, BackboneConfig
 from .embeddings import PatchEmbedding
 from .encoder import Encoder
-from .heads import CaseHead, Head
 from .layers import ceil_div, real_tokens
-from .network import Network
+from .network import CaseHead, Head, Network
 from .pooling import Pooling, WidePooling
 from .series import Series
 

@@ -48,6 +48,10 @@ def hold_ends(x: Tensor, lengths: Tensor | None) -> Tensor:
     return torch.where(steps < lengths[:, None, None], x, last)
 
 
+def pad_steps(x: Tensor, n_steps: int) -> Tensor:
+    return F.pad(x, (0, n_steps - x.shape[2]))
+
+
 def pad_to_multiple(x: Tensor, size: int) -> Tensor:
     return F.pad(x, (0, -x.shape[2] % size), mode="replicate") if x.shape[2] % size else x
 

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import ConciseDateFormatter, date2num
 
-from ..estimators.base import NeuralEstimator
-from ..inputs.cells import is_nested
+from ..estimators.supervised import NeuralEstimator
 from ..inputs.foreign import convert_case
+from ..inputs.frames import is_nested
 from ..inputs.labels import check_labels, check_order
 
 MAX_POINTS = 2000

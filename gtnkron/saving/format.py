@@ -1,9 +1,8 @@
-"""A record as plain data: settings and arrays, tied to no device and to no module's path.
+"""A model as plain data: settings and arrays, tied to no device and to no module's path.
 
 Pickles and safetensors files both hold this. docs/saving.md describes it.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -13,21 +12,19 @@ import torch
 from torch import nn
 
 from ..data.schema import Schema
-from ..fitting.parameters import AMOUNT, COUNT, WHOLE, check_params
-from ..fitting.record import CrossValidation, Record, conditioned, epoch_numbers, new_network
-from ..fitting.warm import Experience
-from ..model.architectures import backbone_config, backbone_settings
-from ..model.conformal import CONFORMAL
-from ..model.features import FeatureSet
-from ..model.model import Blend, Model
-from ..model.novelty import Novelty
-from ..model.ridges import Ridges
-from ..model.scaling import Scaler
-from ..model.static import StaticEncoder
-from ..model.transferred import ALL_VIEWS
+from ..guards.novelty import Novelty
+from ..model import CrossValidation, Experience, Model
+from ..nn.architectures import backbone_config
 from ..nn.backbone import BackboneConfig
+from ..parameters import AMOUNT, check_params
+from ..parts.networks import Networks
+from ..parts.ridges import Ridges
+from ..parts.transferred import ALL_VIEWS
+from ..preprocessing.scaling import Scaler
+from ..preprocessing.static import StaticEncoder
 from ..tasks import TASKS
-from ..training.config import TrainingConfig
+from ..training.net import TrainingConfig
+from ..views.features import FeatureSet
 
 FORMAT_VERSION = 4
 # The only tensors in which inf has a meaning: a channel that is ignored, or has no limit.
@@ -44,85 +41,70 @@ def to_plain(module: nn.Module, **settings: Any) -> Plain:
     return Plain({"format_version": FORMAT_VERSION, **settings}, arrays)
 
 
-def flatten(record: Record) -> Plain:
-    model, cv = record.model, record.cv
+def flatten(model: Model) -> Plain:
     saved = to_plain(
         model,
-        input=asdict(record.schema),
+        input=asdict(model.schema),
         task={"kind": model.task.kind, **asdict(model.task)},
-        backbone=backbone_settings(record.backbone),
-        training=asdict(record.training),
         static=model.scaler.static and tuple(map(tuple, model.scaler.static.columns)),
         views=model.features.settings,
-        ridges=model.ridges and model.ridges.settings,
-        novelty=model.novelty and model.novelty.settings,
+        **model.networks.settings,
+        **model.ridges.settings if model.ridges else {"ridges": None},
+        blend=model.weights,
+        novelty=model.novelty.settings,
         n_conformal=len(model.conformal.scores) if model.conformal else 0,
-        cv={"score": cv.score, "n_cases": cv.n_cases},
-        blend=asdict(model.blend),
-        one_pass=model.one_pass,
-        histories=tuple(tuple(map(epoch_numbers, epochs)) for epochs in record.histories),
-        experience=asdict(record.experience),
-        n_fits=record.n_fits,
-        fit_seconds=record.fit_seconds,
+        cv={"score": model.cv.score, "n_cases": model.cv.n_cases},
+        experience=asdict(model.experience),
+        fit_seconds=model.fit_seconds,
     )
-    saved.arrays.update({"cv.rows": cv.rows.astype(np.int32), "cv.values": cv.values})
+    saved.arrays.update({"cv.rows": model.cv.rows.astype(np.int32), "cv.values": model.cv.values})
     return saved
 
 
-def restore(saved: Plain) -> Record:
-    """Return the record, on the CPU. Raise before any large allocation if it is not sound."""
+def restore(saved: Plain) -> Model:
+    """Return the model, on the CPU. Raise before any large allocation if it is not sound."""
     settings, arrays = saved.settings, dict(saved.arrays)
-    cv = CrossValidation(
-        **settings["cv"], rows=arrays.pop("cv.rows"), values=arrays.pop("cv.values")
-    )
-    experience = Experience(**settings["experience"])
-    _require(all(map(AMOUNT.holds, settings["experience"].values())), "a count is broken")
-    task_fields = dict(settings["task"])
+    _check_settings(settings, arrays)
+    task_fields, schema = dict(settings["task"]), Schema(**settings["input"])
     task = TASKS[task_fields.pop("kind")](**task_fields)
-    backbone = backbone_config(settings["backbone"])
-    schema, training = Schema(**settings["input"]), TrainingConfig(**settings["training"])
-    blend, n_members = Blend(**settings["blend"]), len(settings["histories"])
+    config = TrainingConfig(**settings["training"])
+    with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
+        static = StaticEncoder(settings["static"]) if schema.static else None
+        scaler = Scaler(schema.n_channels, config.scale == "case", static)
+        features = FeatureSet.from_settings(settings["views"], schema.n_channels, ALL_VIEWS)
+        networks = Networks(backbone_config(settings["backbone"]), config)
+        model = Model(schema, task, scaler, torch.empty(task.prior_shape), features, networks)
+        for _ in settings["histories"]:
+            networks.add_member(model)
+        if features:
+            model.ridges = Ridges.from_settings(settings["ridges"], features.widths, task.n_outputs)
+        if model.conformal:
+            model.conformal.scores = torch.empty(settings["n_conformal"], task.n_outputs)
+        model.novelty = Novelty(features.widths, schema.n_channels, **settings["novelty"])
+    rows, values = arrays.pop("cv.rows"), arrays.pop("cv.values")
+    model.cv = CrossValidation(**settings["cv"], rows=rows, values=values)
+    model.weights = dict(settings["blend"])
+    model.experience, model.fit_seconds = (
+        Experience(**settings["experience"]),
+        settings["fit_seconds"],
+    )
+    networks.histories = [list(map(dict, epochs)) for epochs in settings["histories"]]
+    load_weights(model, arrays)
+    return model.share_texture()
+
+
+def _check_settings(settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    backbone, n_members = backbone_config(settings["backbone"]), len(settings["histories"])
     check_params(settings["backbone"] | settings["training"])
-    total = blend.networks * n_members + blend.ridges * bool(settings["ridges"])
-    _require(min(blend.networks, blend.ridges) >= 0 and 0 < total < math.inf, "its blend is broken")
-    _require(WHOLE.holds(settings["n_fits"]) and COUNT.holds(backbone.length), "a count is broken")
-    _require(schema.n_channels == backbone.n_channels, "its channels disagree")
+    weights = settings["blend"]
+    total = weights["networks"] * n_members + weights["ridges"] * bool(settings["ridges"])
+    _require(all(map(AMOUNT.holds, weights.values())) and total > 0, "its blend is broken")
+    counts = [*settings["experience"].values(), backbone.length - 1]
+    _require(all(map(AMOUNT.holds, counts)), "a count is broken")
+    _require(settings["input"]["n_channels"] == backbone.n_channels, "its channels disagree")
     if n_members:
         _check_size(backbone, n_members, arrays)
     _check_sources(settings["views"], arrays)
-
-    with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
-        features = FeatureSet.from_settings(settings["views"], schema.n_channels, ALL_VIEWS)
-        ridges, conformal = settings["ridges"], CONFORMAL.get(task.kind)
-        static = StaticEncoder(settings["static"]) if schema.static else None
-        scaler = Scaler(schema.n_channels, training.scale == "case", static)
-        model = Model(
-            task,
-            scaler,
-            torch.empty(task.prior_shape),
-            [conditioned(new_network(backbone, task), scaler, training) for _ in range(n_members)],
-            features,
-            ridges and Ridges.from_settings(ridges, features.widths, task.n_outputs),
-            blend,
-            Novelty(features.widths, schema.n_channels, **settings["novelty"]),
-            conformal(settings["n_conformal"], task.n_outputs, schema.n_channels)
-            if conformal
-            else None,
-            settings["one_pass"],
-        )
-    load_weights(model, arrays)
-    histories = tuple([dict(epoch) for epoch in epochs] for epochs in settings["histories"])
-    return Record(
-        schema,
-        backbone,
-        training,
-        model,
-        histories,
-        cv,
-        experience,
-        settings["n_fits"],
-        settings["fit_seconds"],
-    )
 
 
 def _check_size(backbone: BackboneConfig, n_copies: int, arrays: Mapping[str, np.ndarray]) -> None:

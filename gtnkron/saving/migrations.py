@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..model.conformal import CONFORMAL
-from ..model.novelty import Novelty
-from ..model.scaling import LIMIT
-from ..model.screen import MARGIN
-from ..training.config import TrainingConfig
+from ..guards.conformal import CONFORMAL
+from ..guards.novelty import Novelty
+from ..preprocessing.scaling import LIMIT
+from ..preprocessing.screen import MARGIN
+from ..training.net import TrainingConfig
 from ..views import ENCODER_VIEWS, VIEWS
 from .format import FORMAT_VERSION, Plain
 
@@ -125,11 +125,19 @@ def _from_3(saved: Plain) -> Plain:
 
     A copy of that column for each class gives the same sets.
     """
-    settings: dict[str, Any] = saved.settings | {"format_version": 4, "one_pass": False}
-    arrays = {name: a for name, a in saved.arrays.items() if name != "experience.fingerprints"}
+    settings: dict[str, Any] = saved.settings | {"format_version": 4}
+    arrays = {
+        re.sub(r"^members\.", "networks.members.", name): array
+        for name, array in saved.arrays.items()
+        if not name.endswith(("experience.fingerprints", "ridges.n_seen"))
+    }
     if "experience" in settings:
         n_cases = settings["experience"]["n_cases"]
-        settings["experience"] = {"total": n_cases, "most": n_cases}
+        settings["experience"] = {
+            "n_fits": settings["n_fits"],
+            "total_cases": n_cases,
+            "most_cases": n_cases,
+        }
         # Whether there were ridges followed `pretrained`.
         settings["training"] = settings["training"] | {"ridges": bool(settings["views"])}
     if saved.settings.get("task", {}).get("kind") in ("classification", "multilabel"):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.panel import sentinels
-from ..model.scaling import Scaler
+from ..preprocessing.scaling import Scaler
 from .files import StrPath, replacing
 
 # float32 keeps three digits of a signal that is this many times smaller than its offset.

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..data.labelled import Labelled
 from ..data.panel import Panel
 from ..inputs.labels import check_groups, check_weights
-from ..nn.heads import CaseHead, Head
+from ..nn.network import CaseHead, Head
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ from ..data.labelled import Labelled
 from ..data.panel import Panel
 from ..inputs.labels import check_groups, check_kind, check_weights, encode, find_classes
 from ..inputs.recordings import check_are_classes, runs
-from ..nn.heads import StepHead
 from ..nn.layers import ceil_div
+from ..nn.network import StepHead
 from .classification import Classification
 
 # The tokens in a short segment of the briefest class.
@@ -131,7 +131,7 @@ class Segmentation(Classification):
             least = LEAST_WEIGHT * totals.sum() / max(self.n_outputs, 4)
             weights = weights * (least / totals).clip(min=1)[targets]
         weights = self.weigh(weights, targets, class_weight).astype(np.float32)
-        groups = owners if groups is None else groups[owners]
+        groups = groups[owners] if np.ptp(groups) else owners
         return Labelled(windows, targets, weights, strata, groups).without_weightless()
 
     def examples(self, data: Labelled) -> Labelled:
@@ -151,8 +151,8 @@ class Segmentation(Classification):
         kept = ranks % ceil_div(len(codes), N_PIECES) == 0
         (windows, halves), codes = chosen[kept].T, codes[kept]
         pieces = cut(data.panel, windows, self.hop * halves, self.hop)
-        groups = None if data.groups is None else data.groups[windows]
-        return Labelled(pieces, codes, np.ones(len(codes)), codes, groups)
+        weights = np.ones(len(codes))
+        return replace(data[windows], panel=pieces, targets=codes, weights=weights, strata=codes)
 
     def batch_size(self, n_cases: float, n_tokens: int) -> int:
         return max(2, 1536 // n_tokens)

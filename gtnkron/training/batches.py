@@ -1,22 +1,27 @@
 """Serve a panel as whole batches on a device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..data import memory
 from ..data.labelled import Labelled
 from ..data.panel import Panel
-from ..model.scaling import Scaler
 from ..nn.backbone import Backbone
 from ..nn.layers import ceil_div
-from ..nn.series import Padded
+from ..nn.series import Padded, pad_steps
+from ..preprocessing.scaling import Scaler
 from .augmenting import Batch, Change, augment
-from .cache import CLEAN, PatchCache
+
+# The cache holds each case as it is, and this many augmented copies of it.
+N_COPIES = 4
+# The share of the draws that take the case as it is.
+CLEAN = 0.2
 
 
 class Inputs(NamedTuple):
@@ -166,6 +171,48 @@ class Batches:
         return [plan[i] for i in torch.randperm(len(plan)).tolist()] if self.shuffle else plan
 
 
+class PatchCache:
+    """The rows of `nn.patches.Patches` for versions of cases, end to end and unpadded.
+
+    Each of `batches` comes with the numbers of its versions, by which `take` finds them.
+    """
+
+    def __init__(self, batches: Iterable[tuple[np.ndarray, Batch]], stride: int) -> None:
+        numbers, rows, lengths, labels = [], [], [], []
+        for own, batch in batches:
+            counts = _patch_counts(batch, stride)
+            real = torch.arange(batch.x.shape[2], device=counts.device) <= counts[:, None]
+            numbers.append(own)
+            rows.append(batch.x.transpose(1, 2)[real])
+            lengths.append(counts)
+            labels.append(batch._replace(x=counts, lengths=None))
+        counts, order = torch.cat(lengths), torch.from_numpy(np.concatenate(numbers).argsort())
+        width = stride * int(counts.max())
+        labels = [each.with_steps(partial(pad_steps, n_steps=width)) for each in labels]
+        self.stride, self.rows = stride, torch.cat(rows)
+        self.starts = ((counts + 1).cumsum(0) - counts - 1)[order]
+        self.counts, self.host_counts = counts[order], counts[order].cpu().numpy()
+        self.targets = torch.cat([each.targets for each in labels])[order]
+        self.weights = torch.cat([each.weights for each in labels])[order]
+
+    def take(self, numbers: np.ndarray, on_device: Tensor) -> Batch:
+        """Return a batch of these versions. A short one's last row fills its padding."""
+        own, counts = self.host_counts[numbers], self.counts[on_device]
+        places = torch.arange(1 + own.max(), device=counts.device).minimum(counts[:, None])
+        rows = self.rows.index_select(0, (self.starts[on_device, None] + places).flatten())
+        x = rows.unflatten(0, places.shape).transpose(1, 2)
+        lengths = counts * self.stride if own.min() < own.max() else None
+        batch = Batch(x, lengths, self.targets[on_device], self.weights[on_device])
+        return batch.with_steps(lambda values: values[..., : own.max() * self.stride])
+
+
+def _patch_counts(batch: Batch, stride: int) -> Tensor:
+    """Return the number of real patches in each case of a batch of rows."""
+    if batch.lengths is None:
+        return torch.full((len(batch.x),), batch.x.shape[2] - 1, device=batch.x.device)
+    return ceil_div(batch.lengths, stride)
+
+
 @dataclass(eq=False, kw_only=True)
 class PatchBatches(Batches):
     """Batches for the texture embedding, whose x holds the rows of the patches."""
@@ -205,5 +252,34 @@ class PatchBatches(Batches):
     def _read(self, batch: Batch) -> Batch:
         x, lengths = self.backbone.read(batch.x, batch.lengths)
         width = (x.shape[2] - 1) * self.backbone.stride
-        batch = batch.with_steps(lambda values: F.pad(values, (0, width - values.shape[2])))
+        batch = batch.with_steps(partial(pad_steps, n_steps=width))
         return batch._replace(x=x, lengths=lengths)
+
+
+def serve(
+    data: Labelled,
+    batch_size: int,
+    scaler: Scaler,
+    backbone: Backbone,
+    shuffle: bool = False,
+    changes: Sequence[tuple[Change, float]] = (),
+    once: bool = False,
+    n_epochs: int = 1,
+    **options: Any,
+) -> Batches:
+    """Return batches that fit in memory. Unless they are read only `once`, they may be kept.
+
+    Those that are read `once` hold series, whatever the embedding.
+    """
+    max_steps = memory.training_steps(backbone, data.panel, batch_size)
+    keep = not (once or data.panel.is_on_disk) and memory.can_keep(
+        data.panel.n_values, scaler.device
+    )
+    fields = data, scaler, batch_size, max_steps, keep, shuffle, changes
+    if once or backbone.patches is None:
+        return Batches(*fields, **options)
+    n_versions = 1 + N_COPIES * any(strength for _, strength in changes)
+    n_floats = n_versions * int(backbone.patches.n_floats(data.panel.lengths).sum())
+    if n_epochs <= n_versions or not memory.can_keep(n_floats, scaler.device):
+        n_versions = 0
+    return PatchBatches(*fields, **options, backbone=backbone, n_versions=n_versions)

@@ -6,15 +6,14 @@ a GPU idle most of the time.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..nn.backbone import Backbone
-from ..nn.series import step_counts
+from ..nn.series import pad_steps, step_counts
 from .augmenting import Batch
 
 # A graph holds its step's activations for the whole fit, so larger steps are not recorded.
@@ -89,10 +88,7 @@ class Replayer:
 
 
 def _padded(batch: Batch, width: int) -> Batch:
-    def pad(values: Tensor) -> Tensor:
-        return F.pad(values, (0, width - values.shape[2]))
-
-    x, lengths = batch.x, batch.lengths
+    x, lengths, pad = batch.x, batch.lengths, partial(pad_steps, n_steps=width)
     lengths = step_counts(x, None).flatten().long() if lengths is None else lengths
     padded = batch.with_steps(pad)
     # Where each step has a weight, the loss is a mean over steps, which the padding would dilute.

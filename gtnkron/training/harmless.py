@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.linear import Ridge
+from ..linear import Ridge
 from ..nn.series import interpolate, resample, standardize, step_counts
 from ..nn.spectral import Spectrum
 from .augmenting import Batch, Change, augment

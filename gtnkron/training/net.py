@@ -1,11 +1,11 @@
 """The skorch nets, and the steps in which they differ from skorch's own."""
 
+import dis
 import math
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,13 +13,18 @@ import numpy as np
 import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks.scoring import ScoringBase
+from skorch.dataset import Dataset
 from skorch.utils import TeeGenerator, is_dataset
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..model.conditioned import arguments
+from ..data.labelled import Labelled
+from ..data.schema import Schema
+from ..inputs.schema import read_like
+from ..preprocessing.static import arguments
+from ..tasks import Task
 from .augmenting import Batch
-from .batches import Inputs
+from .batches import Batches, Inputs, serve
 from .devices import ordinary_torch
 from .graphs import Replayer
 
@@ -28,6 +33,77 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 CUDA_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 Pair = tuple[Inputs, Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingConfig:
+    """The parameters, with "auto" resolved. A default stands for one that an estimator lacks."""
+
+    optimizer: str
+    learning_rate: float
+    lr_schedule: str
+    weight_decay: float
+    batch_size: int
+    max_epochs: int
+    augment: bool | str
+    scale: bool | str
+    n_estimators: int
+    warm_start: bool
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    checkpoint: str
+    precision: str
+    pretrained: bool | str = False
+    """True if the ridges read the encoder's views, and otherwise the parameter's value."""
+    ridges: bool = False
+    label_smoothing: float = 0.0
+    tower_loss: float = 0.0
+    class_weight: Mapping[Any, float] | str | None = None
+    augment_strengths: Mapping[str, float] = field(default_factory=dict)
+    static_inputs: tuple[int, ...] = ()
+    """The positions of the static columns that the networks read."""
+
+
+class Cases(Dataset):
+    """Series in any form that the estimators take, with encoded targets."""
+
+    def __init__(self, X: Any, y: Any, schema: Schema, weights: np.ndarray | None = None) -> None:
+        self.X, self.y, self.weights = read_like(schema, X, "the net"), y, weights
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, Any]:
+        return self.X.read(np.array([index]))[0], None if self.y is None else self.y[index]
+
+    def batches(self, **options: Any) -> Batches:
+        data = Labelled.without_targets(self.X)
+        targets = data.targets if self.y is None else np.array(self.y)
+        weights = data.weights if self.weights is None else self.weights
+        return serve(replace(data, targets=targets, weights=weights), **options)
+
+
+class Criterion(nn.Module):
+    """A task's weighted loss. Smoothing moves the targets towards the prior, and so keeps it."""
+
+    prior: Tensor
+
+    def __init__(self, task: Task, prior: Tensor, smoothing: float, branch_weight: float) -> None:
+        super().__init__()
+        self.task, self.smoothing, self.branch_weight = task, smoothing, branch_weight
+        self.register_buffer("prior", prior.clone(), persistent=False)
+
+    def forward(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        ideal = torch.lerp(self.task.ideal(targets), self.prior, self.smoothing)
+        return (self.task.loss(outputs, ideal) * weights).mean()
+
+    def metric(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        return {self.task.metric_name: self.task.metric(outputs, targets, weights)}
+
+
+class Stopped(Exception):
+    """A callback has ended the training."""
 
 
 class Net(NeuralNet):
@@ -58,13 +134,9 @@ class Net(NeuralNet):
                 self.replayer = Replayer(self._take_step, *parts)
                 stack.callback(delattr, self, "replayer")
                 stack.enter_context(self.replayer.running())
-            presses, self.stopped = stack.enter_context(_counting_ctrl_c()), False
             self.notify("on_train_begin", X=X, y=y)
-            try:
+            with suppress(Stopped):
                 self.fit_loop(X, epochs=epochs)
-            except KeyboardInterrupt:
-                if presses or not self.stopped:
-                    raise
             self.notify("on_train_end", X=X, y=y)
         return self
 
@@ -79,8 +151,13 @@ class Net(NeuralNet):
     def notify(self, method_name: str, **kwargs: Any) -> None:
         try:
             super().notify(method_name, **kwargs)
-        except KeyboardInterrupt:
-            self.stopped = True
+        except KeyboardInterrupt as interrupt:
+            # A callback stops the training by `raise`. Ctrl-C arrives at any other instruction.
+            last: Any = interrupt.__traceback__
+            while last.tb_next:
+                last = last.tb_next
+            if dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS":
+                raise Stopped from None
             raise
 
     def run_single_epoch(
@@ -105,9 +182,8 @@ class Net(NeuralNet):
                 row[f"{prefix}_batch_size"] = len(batch[1])
                 pending += [(row, key, score) for key, score in scores.items()]
                 self.notify("on_batch_end", batch=batch, training=training, **step)
-        except KeyboardInterrupt:
-            if self.stopped:
-                self._settle(pending)
+        except Stopped:
+            self._settle(pending)
             raise
         self._settle(pending)
         self.history.record(f"{prefix}_batch_count", count)
@@ -213,23 +289,3 @@ class RegressorNet(Net, NeuralNetRegressor):
 
 def _in_units(task: Any, extract: Callable[[Any], Any], standardised: Any) -> Any:
     return extract(task.restore(torch.as_tensor(standardised, device="cpu")).numpy())
-
-
-@contextmanager
-def _counting_ctrl_c() -> Iterator[list[int]]:
-    """Yield a list that gains an item for each real interrupt. Only the main thread gets them."""
-    presses: list[int] = []
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield presses
-        return
-
-    def count(number: int, frame: Any) -> None:
-        presses.append(number)
-        handler(number, frame)
-
-    signal.signal(signal.SIGINT, count)
-    try:
-        yield presses
-    finally:
-        signal.signal(signal.SIGINT, handler)

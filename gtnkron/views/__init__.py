@@ -1,9 +1,11 @@
-"""Fixed descriptions of a series. Each gets a ridge regression, and is one part of a model."""
+"""Fixed descriptions of a series. Each gets a ridge regression, and is one part of a model.
 
-from .base import View
+To add one, subclass `View` and list it in `VIEWS`.
+"""
+
 from .channels import Covariance, Whitened
 from .encoder import Shape, Texture
-from .plain import Level, Outline, Statistics
+from .plain import Level, Outline, Statistics, View
 from .spectra import Bands, Lines
 
 VIEWS: dict[str, type[View]] = {

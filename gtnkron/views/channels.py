@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..nn.series import Padded, resample, step_counts, zero_steps
-from .base import View
+from .plain import View
 
 # Eigenvalues under 2 ** -SQUARINGS of the trace count as that much.
 SQUARINGS = 13

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..nn import texture
 from ..nn.pretrained import PretrainedEncoder
 from ..nn.series import Padded, standardize, stretch
-from .base import View
+from .plain import View
 
 
 class EncoderView(View):

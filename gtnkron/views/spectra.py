@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..nn.layers import ceil_div
 from ..nn.series import standardize, step_counts, zero_steps
 from ..nn.spectral import Spectrum, usual_stride
-from .base import View
+from .plain import View
 
 # A band's change is measured between windows this far apart.
 LAGS = (1, 2, 4, 8)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gtnkron.data.labelled import Labelled
 from gtnkron.inputs.arrays import as_panel
-from gtnkron.model.scaling import Scaler
+from gtnkron.preprocessing.scaling import Scaler
 from gtnkron.training.batches import Batches
 from tests.helpers import assert_close, small, waves
 
@@ -19,7 +19,7 @@ def test_a_pass_serves_each_case_once_within_the_limits(keep, lengths, batch_siz
     cases = [np.arange(2.0 * n).reshape(2, n) + i for i, n in enumerate(lengths)]
     panel, codes = as_panel(cases), np.arange(len(cases))
     data, scaler = (
-        Labelled(panel, codes, np.ones(len(cases)), codes),
+        Labelled(panel, codes, np.ones(len(cases)), codes, codes),
         Scaler.from_data(panel, False),
     )
     served = []

@@ -6,13 +6,12 @@ import pytest
 import torch
 from sklearn.base import clone
 
-from gtnkron import GTNClassifier, GTNRegressor, KronTimeSegmenter, SeriesEncoder
-from gtnkron.data import memory
+from gtnkron import GTNRegressor, KronTimeSegmenter, SeriesEncoder
 from gtnkron.tasks import Segmentation
 from gtnkron.training import graphs
 from gtnkron.training.augmenting import Batch
 from gtnkron.training.devices import CPU, inference
-from gtnkron.training.feeding import Criterion
+from gtnkron.training.net import Criterion
 from tests.helpers import assert_close, ragged, small
 
 X, y = ragged()
@@ -33,31 +32,6 @@ def test_a_pickle_from_a_missing_gpu_opens_on_the_cpu_with_one_warning(cls):
     with pytest.warns(UserWarning, match="device='cpu'") as caught:
         assert_close(pickle.loads(data).predict_proba(X), expected)
     assert len(caught) == 1
-
-
-@pytest.mark.parametrize(
-    ("own", "folder", "files"),
-    [
-        ("0::/jobs/a", "jobs", ("memory.max", "memory.current", "inactive_file")),
-        (
-            "5:memory:/not/mounted/here",
-            "memory",
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-        ),
-    ],
-)
-def test_a_containers_memory_limit_counts(own, folder, files, tmp_path, monkeypatch):
-    (tmp_path / "own").write_text(own + "\n")
-    (tmp_path / folder).mkdir()
-    (tmp_path / "memory.max").write_text("max\n")
-    contents = {files[0]: "9000", files[1]: "5000", "memory.stat": f"anon 1\n{files[2]} 2000"}
-    for name, text in contents.items():
-        (tmp_path / folder / name).write_text(text + "\n")
-    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
-    assert memory.free_memory(torch.device("cpu")) == 6000
-    with pytest.raises(MemoryError, match="d_model"):
-        GTNClassifier(d_model=4096, pretrained=False).fit(X, y)
 
 
 other_estimators = pytest.mark.parametrize(

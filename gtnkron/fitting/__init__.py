@@ -1,1 +1,0 @@
-"""One fit, from checked data to a record."""

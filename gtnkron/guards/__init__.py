@@ -1,0 +1,1 @@
+"""What says how far to trust an answer: novelty, sets and intervals."""

@@ -1,0 +1,1 @@
+"""From a panel to the batches that the parts read: screened, scaled and without gaps."""
