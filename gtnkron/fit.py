@@ -5,7 +5,6 @@ each part counts, and then give the sets, the intervals and the held-out score.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -34,8 +33,7 @@ def fit(job: Job, schema: Schema, task: Task, design: BackboneConfig) -> Model:
     design = (job.source and inherited_design(job.source, design, job.params)) or design
     features = choose_views(job, data.panel, scaler, design)
     config = defaults.training_config(job.params, task, data, design, features)
-    static_inputs = tuple(np.unique(scaler.static.owners).tolist()) if scaler.static else ()
-    networks = Networks(design, replace(config, static_inputs=static_inputs))
+    networks = Networks(design, config)
     model = Model(schema, task, scaler, task.prior(data), features, networks).place(job.device)
     return fit_parts(model, training_set(model, data, valid, job, features.fit), job)
 
@@ -127,7 +125,7 @@ def training_set(
     if valid:
         _, usable, faulty = map_cases(lambda batch: batch.x[:, 0, 0], valid.panel, model.scaler)
         if not usable.any():
-            raise ValueError("No validation case is usable. Check their units and sensors.")
+            raise ValueError("No case in the validation data is usable. Check its units.")
         warn_unusable(usable, faulty, valid.panel.channel_names, "no part in validation")
         valid = valid[usable]
     n_cases = defaults.n_ridge_cases(job.params, sum(model.features.widths.values()))

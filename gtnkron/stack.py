@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 # The networks' weight beside the ridges, before any evidence.
 NETWORKS = 0.4
-# Moving the weights from their prior by as much as their sum costs this many nats.
-PULL = 20.0
+# Moving the weights from their prior by as much as their sum costs so many nats. A part alone has
+# only its temperature to fit, which few cases can tell.
+PULL, PULL_ALONE = 20.0, 4.0
 # The targets are smoothed as if by this many more cases, whose targets are the prior.
 SMOOTHING = 0.25
 # A ridge with a smaller share of the weights is dropped.
@@ -83,13 +84,13 @@ class Evidence:
 
 def stack(evidence: Evidence, shifts: Tensor, prior: np.ndarray) -> np.ndarray:
     """Return the non-negative weights of (parts, cases, ...) shifts that fit the evidence best."""
-    shifts, total = shifts.double(), prior.sum()
+    shifts, total, pull = shifts.double(), prior.sum(), PULL if len(prior) > 1 else PULL_ALONE
 
     def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(total * shares, requires_grad=True)
         nats = evidence.nats(torch.tensordot(weights, shifts, 1))
         slopes, moves = torch.autograd.grad(nats, weights)[0].numpy(), shares - prior / total
-        return float(nats.detach()) + PULL * moves @ moves, total * slopes + 2 * PULL * moves
+        return float(nats.detach()) + pull * moves @ moves, total * slopes + 2 * pull * moves
 
     options = {"jac": True, "bounds": [(0, None)] * len(prior), "options": {"maxiter": 40}}
     with torch.enable_grad():

@@ -1,3 +1,4 @@
+import gc
 import signal
 from functools import cache
 
@@ -11,6 +12,10 @@ from tests.helpers import small, waves
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all that the libraries have imported.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,7 +19,6 @@ from ..nn.backbone import Backbone, BackboneConfig
 from ..nn.layers import ceil_div
 from ..nn.network import Network
 from ..preprocessing.screen import Screened
-from ..preprocessing.static import Conditioned, arguments
 from ..training.augmenting import AUGMENTATIONS, CHANGES, Batch, jitter
 from ..training.batches import Holdout, serve
 from ..training.callbacks import SCHEDULES, EpochBar, KeepBest, copied, unnamed
@@ -28,6 +27,7 @@ from ..training.harmless import harmless_strengths
 from ..training.net import Cases, ClassifierNet, Criterion, Net, RegressorNet, TrainingConfig
 from ..training.optimizers import OPTIMIZERS
 from .base import HeldOut, Job, Part, TrainingSet
+from .conditioned import Conditioned, arguments, choose_columns
 from .transferred import inherited_design
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class Networks(Part):
         """Each network is scored halfway on cases that it has left out, and then learns them."""
         start = self._inherited_backbone(job)
         self.is_inherited = bool(self) or start is not None
+        if self.config.max_epochs and not self:
+            self.config = replace(self.config, static_inputs=choose_columns(model, cases))
         self._prepare(model, cases, job)
         held = np.zeros(len(cases.data), bool)
         n_batches = self.config.max_epochs * ceil_div(len(held), self.config.batch_size)

@@ -1,7 +1,6 @@
-"""Static columns: their encoding, and the network that reads it.
+"""Encode static columns: numbers as ramps between their quantiles, and categories one-hot.
 
-Numbers become ramps between their quantiles, and categories one-hot. scikit-learn's encoders choose
-the quantiles and the categories. Only those are kept, as plain data.
+scikit-learn's encoders choose the quantiles and the categories. Only those are kept, as plain data.
 """
 
 import datetime
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from sklearn.preprocessing import OrdinalEncoder, QuantileTransformer
 from torch import Tensor, nn
 
@@ -20,7 +18,6 @@ from ..data.panel import Panel
 from ..exceptions import UnusableInputWarning, name_cases, warn
 from ..inputs.numbers import holds_numbers
 from ..inputs.timeline import parse_times
-from ..nn.network import Network
 
 MAX_RAMPS, MAX_CATEGORIES = 16, 256
 # A category, or a missing entry, gets a feature if so many training cases have it.
@@ -171,67 +168,6 @@ class StaticEncoder(nn.Module):
             if column.has_missing:
                 parts.append(code.isnan().float())
         return torch.cat(parts, 1)
-
-
-class Conditioned(Network):
-    """The static columns scale and shift the backbone's features (FiLM; Perez et al., 2018).
-
-    `owners` gives the column of each static feature, and only the `chosen` columns are read.
-    """
-
-    WIDTH = 64
-    # Training hides each column from this share of the cases, so that it can be missing.
-    HIDDEN = 0.1
-
-    positions: Tensor
-    columns: Tensor
-
-    def __init__(self, network: Network, owners: Sequence[int], chosen: Sequence[int]) -> None:
-        nn.Module.__init__(self)
-        self.backbone, self.head, self.chosen = network.backbone, network.head, tuple(chosen)
-        positions = [i for i, owner in enumerate(owners) if owner in chosen]
-        columns = [self.chosen.index(owners[i]) for i in positions]
-        self.register_buffer("positions", torch.tensor(positions))
-        self.register_buffer("columns", torch.tensor(columns))
-        self.static = nn.Linear(len(positions), self.WIDTH)
-        self.film = nn.Linear(self.WIDTH, 2 * self.backbone.n_features)
-        nn.init.normal_(self.static.weight, std=len(chosen) ** -0.5)
-
-    def forward(
-        self, x: Tensor, lengths: Tensor | None = None, static: Tensor | None = None
-    ) -> Tensor:
-        return self.outputs(x, lengths, static)[0]
-
-    def outputs(
-        self, x: Tensor, lengths: Tensor | None = None, static: Tensor | None = None
-    ) -> list[Tensor]:
-        branches = self.backbone.branches(x, lengths) if self.training else None
-        gain, shift = self._film(x, static)
-        if branches:  # The columns must also predict alone, so that the series only adds to them.
-            branches = [*branches, torch.zeros_like(gain)]
-        return [
-            self.head(torch.addcmul(shift, features, 1 + gain))
-            for features in branches or [self.backbone.features(x, lengths)]
-        ]
-
-    def alone(self, static: Tensor) -> Tensor:
-        """Return the outputs of the branch that reads no series."""
-        return self.head(self._film(static, static)[1])
-
-    def _film(self, x: Tensor, static: Tensor | None) -> tuple[Tensor, ...]:
-        """Without `static`, every entry is unknown."""
-        own = (
-            x.new_zeros(len(x), len(self.columns)) if static is None else static[:, self.positions]
-        )
-        if self.training:
-            shown = torch.rand(len(x), len(self.chosen), device=x.device) >= self.HIDDEN
-            own = own * shown[:, self.columns]
-        return self.film(F.gelu(self.static(own))).chunk(2, 1)
-
-
-def arguments(network: nn.Module, batch: Any) -> tuple[Any, ...]:
-    """Return the fields of a batch that this network takes."""
-    return (batch.x, batch.lengths) + (batch.static,) * isinstance(network, Conditioned)
 
 
 def _describe(name: str, values: pd.Series) -> Column:

@@ -21,7 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ..data.labelled import Labelled
 from ..data.schema import Schema
 from ..inputs.schema import read_like
-from ..preprocessing.static import arguments
+from ..parts.conditioned import arguments
 from ..tasks import Task
 from .augmenting import Batch
 from .batches import Batches, Inputs, serve

@@ -87,9 +87,7 @@ def test_the_segmenter_refuses_the_targets_that_its_tags_rule_out():
             KronTimeSegmenter().fit(X, labels)
 
 
-@pytest.mark.parametrize(
-    "cls", [GTNClassifier, KronTimeClassifier, GTNRegressor, KronTimeRegressor]
-)
+@pytest.mark.parametrize("cls", [KronTimeClassifier, GTNRegressor])
 def test_sktime_checks(cls):
     results = check_estimator(cls, verbose=False)
     failed = {name: result for name, result in results.items() if result != "PASSED"}

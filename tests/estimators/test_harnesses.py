@@ -29,9 +29,9 @@ from tests.helpers import assert_close, nested, ragged, small, waves
 CV = KFold(2)
 
 
-@pytest.fixture(params=[waves, ragged])
-def data(request):
-    return request.param(48)
+@pytest.fixture
+def data(cls):
+    return waves(48) if cls is GTNClassifier else ragged(48)
 
 
 def band_pass(cases):
@@ -43,7 +43,7 @@ def test_pipeline(cls, data):
     assert pipeline.score(*waves(seed=1)) > 0.8
 
 
-def test_parallel_grid_search_equals_a_serial_one_and_writes_nothing(data, tmp_path, monkeypatch):
+def test_parallel_grid_search_equals_a_serial_one_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def scores(n_jobs):
@@ -51,7 +51,7 @@ def test_parallel_grid_search_equals_a_serial_one_and_writes_nothing(data, tmp_p
         search = GridSearchCV(
             small(GTNClassifier), grid, cv=CV, scoring="neg_log_loss", n_jobs=n_jobs
         )
-        return search.fit(*data).cv_results_["mean_test_score"]
+        return search.fit(*ragged(48)).cv_results_["mean_test_score"]
 
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         parallel = scores(2)

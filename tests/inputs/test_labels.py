@@ -79,5 +79,5 @@ def test_a_single_class_fits_with_a_warning():
 
 
 def test_no_possible_split_is_an_error():
-    with pytest.raises(ValueError, match="No group can be held out"):
+    with pytest.raises(ValueError, match="No case or group can be held out"):
         small(GTNClassifier, early_stopping=True).fit(X, y, groups=y)

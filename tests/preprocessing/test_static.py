@@ -120,10 +120,10 @@ def static_panel(**columns):
     return read_first(X.assign(x=[[0]] * len(X)), static=True)[1]
 
 
-def test_only_a_category_that_training_never_saw_gets_a_warning():
+def test_a_category_that_was_not_learned_gets_a_warning_unless_it_is_an_id():
     ward, visit = ["a", "b"] * 19 + ["b", "rare"], [f"v{max(i, 1)}" for i in range(40)]
     encoder = StaticEncoder.from_data(static_panel(ward=ward, visit=visit))
-    with pytest.warns(UnusableInputWarning, match=r"Cases \[2\] .*: \['c'\]") as caught:
+    with pytest.warns(UnusableInputWarning, match=r"Cases \[1, 2\] .*: \['rare', 'c'\]") as caught:
         encoder.warn_off_scale(static_panel(ward=["a", "rare", "c", None], visit=list("wxyz")))
     assert len(caught) == 1
 

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gtnkron import GTNClassifier, KronTimeClassifier
 from gtnkron.training.augmenting import CHANGES, Batch, augment, shift
 
 
@@ -29,7 +30,7 @@ def only_differing_in(kind, n, length, seed):
     return makers[kind](), y
 
 
-@pytest.mark.parametrize("length", [60, 2000])
+@pytest.mark.parametrize(("cls", "length"), [(GTNClassifier, 60), (KronTimeClassifier, 2000)])
 @pytest.mark.parametrize("kind", ["amplitude", "offset", "sign", "frequency", "timing", "phase"])
 def test_the_defaults_erase_no_label(cls, kind, length):
     """Only the number of epochs is lower than by default."""

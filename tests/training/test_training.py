@@ -130,7 +130,8 @@ def test_warm_start_goes_on_from_the_same_weights_and_scaling(fitted):
     clf = copy.deepcopy(fitted).set_params(warm_start=True, learning_rate=1e-12)
     clf.fit(5 * waves(length=80, seed=1)[0], y)
     assert_close(clf.predict_proba(X), fitted.predict_proba(X))
-    assert clf.set_params(learning_rate=0.02).fit(X, 1 - y).score(X, 1 - y) > 0.9
+    clf = copy.deepcopy(fitted).set_params(warm_start=True, learning_rate=0.02)
+    assert clf.fit(X, 1 - y).score(X, 1 - y) > 0.9
 
 
 def test_warm_start_refuses_other_channels_and_classes(fitted):
