@@ -47,7 +47,7 @@ weight_decay : float
     Decoupled from the gradient: each step shrinks the weights by this times the learning rate.
 label_smoothing : float
     The share of each target that is spread over all classes. It is spread by their frequencies,
-    so that a rare class keeps its rate. Probabilities are corrected for it.
+    so that a rare class keeps its rate. The held-out cases correct the probabilities for it.
 batch_size : int or "auto"
     The most cases in a batch. "auto" is 32 up to 2,000 cases and grows to 128 for larger sets,
     with fewer where the cases are very large.
@@ -160,7 +160,7 @@ CV_PREDICTIONS = """\
 cv_predictions_ : ndarray
     Each training case's probabilities or predictions from when it was held out. Only the cases
     that the network held out, a fifth by default, describe the whole model. The others get the
-    predictions of the ridges alone, or NaN if the whole model did clearly better than the ridges
+    predictions of the ridges alone, or NaN if the whole model did clearly better or worse
     on that fifth. With ``X_val``, all are NaN.
 static_names_ : tuple of str
     The names of the static columns of X."""
