@@ -3,7 +3,18 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import accuracy, faults, knowledge, models, novelty, report, segmenting, speed, tasks
+from . import (
+    accuracy,
+    faults,
+    knowledge,
+    models,
+    novelty,
+    readings,
+    report,
+    segmenting,
+    speed,
+    tasks,
+)
 
 HERE = Path(__file__).parent
 
@@ -26,7 +37,7 @@ command.add_argument("--seeds", nargs="+", type=int, help="run only these")
 command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
 command.set_defaults(main=accuracy.main)
 
-for module in (tasks, faults, novelty, knowledge, segmenting):
+for module in (tasks, faults, novelty, knowledge, readings, segmenting):
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, parents=[running], help=module.__doc__)
     command.add_argument("--datasets", nargs="+", help="run only these")
@@ -34,6 +45,7 @@ for module in (tasks, faults, novelty, knowledge, segmenting):
     command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
     command.set_defaults(main=module.main)
 command.add_argument("--models", nargs="+", choices=segmenting.OURS | segmenting.PEERS)
+commands.choices["readings"].add_argument("--models", nargs="+")
 commands.choices["knowledge"].add_argument("--models", nargs="+", choices=knowledge.EXPERIMENTS)
 
 command = commands.add_parser("speed", parents=[running], help=speed.__doc__)

@@ -3,6 +3,7 @@
 from .classifiers.gtn import GTNClassifier
 from .classifiers.krontime import KronTimeClassifier
 from .exceptions import UnusableInputWarning
+from .inputs.table import from_table
 from .regressors import GTNRegressor, KronTimeRegressor
 from .segmenter import KronTimeSegmenter
 from .series_encoder import SeriesEncoder
@@ -16,4 +17,5 @@ __all__ = [
     "KronTimeSegmenter",
     "SeriesEncoder",
     "UnusableInputWarning",
+    "from_table",
 ]

@@ -10,7 +10,7 @@ from skorch.callbacks import LRScheduler
 
 from .data.labelled import Labelled
 from .data.memory import BATCH_FLOATS
-from .data.panel import Panel
+from .data.panel import Panel, some_of
 from .nn import texture
 from .nn.architectures import skeleton
 from .nn.backbone import BackboneConfig
@@ -22,7 +22,7 @@ from .tasks import Task
 from .training.callbacks import unnamed
 from .training.net import TrainingConfig
 from .views import VIEWS
-from .views.encoder import EncoderView, Texture
+from .views.encoder import Texture
 from .views.features import FeatureSet
 
 Params = Mapping[str, Any]
@@ -31,10 +31,17 @@ Params = Mapping[str, Any]
 MANY_CHANNELS = 256
 # The ridges are fitted on a sample: at most so many cases beside a network, and so many alone.
 RIDGE_CASES, RIDGE_CASES_ALONE = 2000, 8192
+# With no more features than this, they are cheap enough to read as many as they do alone.
+FEW_FEATURES = 1024
 # Their features hold at most this many floats in all.
 RIDGE_FLOATS = 2**27
 # "auto" takes the pretrained encoder if the ridges' cases hold at most this many values.
 ENCODER_VALUES = 2**21
+# Series on a grid get the summary of their readings if this share of their values is missing.
+MANY_GAPS = 0.25
+# A large set is sparse if its mean channel has fewer readings than this. Other views than the
+# summary would then read mostly gaps, and the network needs fewer tokens and gradient steps.
+FEW_READINGS = 24
 # The texture embedding cuts a usual case into this many patches, or more if they would be longer.
 N_PATCHES, LONGEST_PATCH = 12, 256
 # These embeddings start from fixed features, so their networks need half the gradient steps.
@@ -78,8 +85,9 @@ def _embedding(params: Params, panel: Panel, long_from: int) -> dict[str, Any]:
         return _texture(length, dilations, patch_size, stride)
     if stride == "auto" and patch_size != "auto":
         stride = max(1, patch_size // 2)
-    elif stride == "auto" and embedding == "conv":  # About 24 tokens.
-        stride = 1 if length <= 24 else 2 * math.ceil(length / 48 - 0.25)
+    elif stride == "auto" and embedding == "conv":
+        n_tokens = 8 if _is_sparse(panel) else 24
+        stride = 1 if length <= n_tokens else 2 * math.ceil(length / n_tokens / 2 - 0.25)
     elif stride == "auto":
         stride = usual_stride(length)
     if patch_size == "auto":
@@ -116,19 +124,39 @@ def view_names(params: Params, panel: Panel) -> list[str]:
     # The encoder stretches short series, so they cost as much as those of 128 steps.
     n_values = n_series * max(panel.lengths.mean(), 128)
     is_costly = pretrained == "auto" and params["max_epochs"] != 0 and n_values > ENCODER_VALUES
-    if is_costly or not pretrained:
-        return [name for name, view in VIEWS.items() if not issubclass(view, EncoderView)]
-    return list(VIEWS)
+    names = [
+        name for name in VIEWS if name not in ("texture", "shape") or (pretrained and not is_costly)
+    ]
+    has_summary = panel.grid or _share_read(panel) < 1 - MANY_GAPS
+    return ["summary"] if _is_sparse(panel) else [n for n in names if n != "summary" or has_summary]
 
 
-def n_ridge_cases(params: Params, n_features: int) -> int:
+def _share_read(panel: Panel) -> float:
+    """Estimate the share of the values that are not missing."""
+    rows = some_of(len(panel), 64) if panel.has_gaps else ()
+    missing = [np.isnan(panel.read(np.array([row]))).mean() for row in rows]
+    return 1 - float(np.mean(missing or 0))
+
+
+def _is_sparse(panel: Panel) -> bool:
+    """Whether this is a large set whose channels have their own times, and few readings."""
+    is_large = panel.grid is not None and panel.n_values > ENCODER_VALUES
+    return is_large and _share_read(panel) * panel.lengths.mean() < FEW_READINGS
+
+
+def n_ridge_cases(params: Params, n_features: int = 2 * FEW_FEATURES) -> int:
     """Return the size of the sample that the ridges read, and on which all parts are scored."""
-    most = RIDGE_CASES if params["max_epochs"] != 0 and n_features else RIDGE_CASES_ALONE
+    most = (
+        RIDGE_CASES
+        if params["max_epochs"] != 0 and n_features > FEW_FEATURES
+        else RIDGE_CASES_ALONE
+    )
     return min(most, RIDGE_FLOATS // max(n_features, 1))
 
 
 def needs_validation(params: Params) -> bool:
-    return params["early_stopping"] or params["checkpoint"] == "valid_loss"
+    is_watched = params["early_stopping"] or params["checkpoint"] == "valid_loss"
+    return is_watched and params["max_epochs"] != 0
 
 
 def validation_fraction(params: Params) -> float:
@@ -166,7 +194,7 @@ def training_config(
         batch_size = max(1, min(wanted, n_cases, BATCH_FLOATS // backbone.activations(length)))
     if epochs == "auto":
         updates = share**0.5 * task.n_updates * max(1, n_distinct / 300) ** 0.3
-        updates /= 2 if embedding in QUICK_TO_TRAIN else 1
+        updates /= 2 if embedding in QUICK_TO_TRAIN or _is_sparse(data.panel) else 1
         epochs = max(1, round(updates / ceil_div(n_cases, batch_size)))
     checkpoint = params["checkpoint"]
     if checkpoint == "auto":

@@ -4,11 +4,12 @@ Each part learns, and predicts some cases that it has not seen. Those prediction
 each part counts, and then give the sets, the intervals and the held-out score.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from . import defaults, split, stack
 from .data.labelled import Labelled
@@ -24,60 +25,74 @@ from .parts.transferred import inherited_design, transferred_views
 from .preprocessing.scaling import Scaler, map_cases
 from .tasks import Task
 from .views import ENCODER_VIEWS
-from .views.features import Features, FeatureSet, Static, Table
+from .views.features import Features, FeatureSet, Static
 
 
 def fit(job: Job, schema: Schema, task: Task, design: BackboneConfig) -> Model:
+    """`NeuralEstimator.fit` has read X and y, and chosen the task and the networks' design."""
+    if job.source and (inherited := inherited_design(job.source, design, job.params)):
+        design, job = inherited, replace(job, start=job.source.networks.backbones[0])
     data, valid = take_validation(split.with_groups(job.data), job)
     scaler = Scaler.from_data(data.panel, job.params["scale"])
-    design = (job.source and inherited_design(job.source, design, job.params)) or design
     features = choose_views(job, data.panel, scaler, design)
-    config = defaults.training_config(job.params, task, data, design, features)
-    networks = Networks(design, config)
+    networks = Networks(design, defaults.training_config(job.params, task, data, design, features))
     model = Model(schema, task, scaler, task.prior(data), features, networks).place(job.device)
-    return fit_parts(model, training_set(model, data, valid, job, features.fit), job)
+    return fit_parts(model, data, valid, job)
 
 
-def fit_parts(model: Model, cases: TrainingSet, job: Job) -> Model:
-    held_out = {name: part.fit(model, cases, job) for name, part in model.parts.items()}
-    by_ridges = held_out.get("ridges")
-    calibrate(model, weigh(model, cases, by_ridges, held_out["networks"], job), job)
+def fit_parts(model: Model, data: Labelled, valid: Labelled | None, job: Job) -> Model:
+    cases = training_set(model, data, valid, job)
+    cases = replace(cases, table=model.features.fit(cases.sample.panel, model.scaler))
+    by_ridges = model.ridges.fit(model, cases, job) if model.ridges else None
+    by_networks = model.networks.fit(model, cases, job)
+    calibrate(model, weigh(model, cases, by_ridges, by_networks, job), job)
 
-    doubt = model.doubt_of(by_ridges.shifts.to(model.device)) if by_ridges else None
     model.novelty = Novelty.for_table(cases.table, model.schema.n_channels, model.task.n_strata)
+    doubt = model.doubt_of(by_ridges.shifts.to(model.device)) if by_ridges else None
+    # `embed` reads the encoder's views, even if no ridge does.
+    used = {*ENCODER_VIEWS, *model.novelty.views, *(model.ridges.views if model.ridges else ())}
+    model.features = model.features.only(used)
+    return finish(model, cases, doubt, job)
+
+
+def finish(model: Model, cases: TrainingSet, doubt: Tensor | None, job: Job) -> Model:
+    """Make the cases known to `novelty`, and count them."""
     model.novelty.fit(
         cases.sample if cases.table else cases.examples, model.scaler, cases.table, doubt
     )
-
-    used = {*ENCODER_VIEWS, *model.novelty.views, *(model.ridges.views if model.ridges else ())}
-    model.features = model.features.only(used)
-    model.experience = model.experience.adding(cases.data)
+    model.experience = model.experience.adding(job.data)
     return model.share_texture().eval()
 
 
 def weigh(
-    model: Model, cases: TrainingSet, ridges: HeldOut | None, networks: HeldOut | None, job: Job
+    model: Model,
+    cases: TrainingSet,
+    by_ridges: HeldOut | None,
+    by_networks: HeldOut | None,
+    job: Job,
 ) -> HeldOut | None:
-    """Set the parts' weights. Return the model's shifts for all cases that can judge it honestly.
-
-    What an earlier model learned may recall any label in X, so only X_val can show that it helps.
-    """
-    model.weights, ridges = stack.prior_weights(model), ridges and ridges[ridges.data.is_scorable]
-    if cases.valid and (job.valid or not model.inherits):
-        return stack.weigh_parts(model, cases.valid, model.part_shifts(cases.valid))
-    if not networks:
-        return ridges
-    shifts = {"networks": networks.shifts}
-    if ridges:
-        shifts["ridges"] = ridges.shifts[ridges.positions(networks.data)]
-    whole = stack.weigh_parts(model, networks.data, shifts, model.networks.is_inherited)
-    return stack.widened(whole, ridges, model) if ridges else whole
+    """Set the parts' weights. Return the model's shifts for all cases that can judge it fairly."""
+    if valid := model.unseen_validation(cases, job):
+        return stack.weigh_parts(model, valid, model.part_shifts(valid))
+    by_ridges = by_ridges and by_ridges[by_ridges.data.is_scorable]
+    if not by_networks:  # The networks keep any weight that they earned in an earlier fit.
+        model.weights = (
+            model.weights if model.weights.get("networks") else stack.prior_weights(model)
+        )
+        return by_ridges
+    shifts = {"networks": by_networks.shifts}
+    if not by_ridges:
+        return stack.weigh_parts(model, by_networks.data, shifts)
+    # Both parts have predicted the networks' few cases, and the ridges all the others too.
+    shifts["ridges"] = by_ridges.shifts[by_ridges.positions(by_networks.data)]
+    by_model = stack.weigh_parts(model, by_networks.data, shifts, model.networks.is_inherited)
+    return stack.widened(by_model, by_ridges, model)
 
 
 def take_validation(data: Labelled, job: Job) -> tuple[Labelled, Labelled | None]:
     """Return the cases that train, and any that are scored after each epoch."""
-    if job.valid or not defaults.needs_validation(job.params):
-        return data, job.valid
+    if job.user_valid or not defaults.needs_validation(job.params):
+        return data, job.user_valid
     held = data.hold_out(defaults.validation_fraction(job.params), job.seeds)
     if not held.any():
         raise ValueError(
@@ -91,10 +106,9 @@ def take_validation(data: Labelled, job: Job) -> tuple[Labelled, Labelled | None
 
 def choose_views(job: Job, panel: Panel, scaler: Scaler, design: BackboneConfig) -> FeatureSet:
     """Return what the ridges will read, which is nothing if there are to be none."""
-    n_cases = min(len(panel), defaults.n_ridge_cases(job.params, 1))
+    n_cases = min(len(panel), defaults.n_ridge_cases(job.params))
     features = FeatureSet.for_data(defaults.view_names(job.params, panel), panel, n_cases)
-    is_inherited = job.source is not None and inherited_design(job.source, design, job.params)
-    if job.source and not (features or is_inherited):
+    if job.source and not (features or job.start):
         raise ValueError(
             "With ridges=False, only the pretrained model's network can be used, and it has none "
             "of this architecture for cases of about this length. Give this estimator its class "
@@ -107,19 +121,13 @@ def choose_views(job: Job, panel: Panel, scaler: Scaler, design: BackboneConfig)
     if features and job.source:
         job.source.check_size(panel, job.device)
         features.update(transferred_views(job.source, scaler))
-    if job.params["max_epochs"] != 0 and not is_inherited:
+    if job.params["max_epochs"] != 0 and job.start is None:
         features.pool_by_patch(design)
     return features
 
 
-def training_set(
-    model: Model,
-    data: Labelled,
-    valid: Labelled | None,
-    job: Job,
-    describe: Callable[[Panel, Scaler], Table],
-) -> TrainingSet:
-    """Draw the ridges' sample and `describe` it, and keep the validation cases that are usable."""
+def training_set(model: Model, data: Labelled, valid: Labelled | None, job: Job) -> TrainingSet:
+    """Draw the ridges' sample, show the screen any pieces, and drop unusable validation cases."""
     if (examples := model.task.examples(data)) is not data:  # A whole window may be at rest.
         model.scaler.screen.fit(examples.panel)
     if valid:
@@ -129,8 +137,7 @@ def training_set(
         warn_unusable(usable, faulty, valid.panel.channel_names, "no part in validation")
         valid = valid[usable]
     n_cases = defaults.n_ridge_cases(job.params, sum(model.features.widths.values()))
-    sample = data.thinned(n_cases, job.seeds)
-    return TrainingSet(data, valid, examples, sample, describe(sample.panel, model.scaler))
+    return TrainingSet(data, valid, examples, data.thinned(n_cases, job.seeds), {})
 
 
 @torch.no_grad()
@@ -145,7 +152,7 @@ def calibrate(model: Model, held_out: HeldOut | None, job: Job) -> None:
         if model.conformal:
             pair = (own.to(model.device) for own in (task.link(outputs), task.ideal(targets)))
             model.conformal.fit(*pair, data, model.scaler)
-        if task.per_case and not job.valid:
+        if task.per_case and not job.user_valid:
             rows = pd.Index(job.panel.rows).get_indexer(data.panel.rows)
             values = task.link(outputs).numpy()
     model.cv = CrossValidation(score, len(job.panel), rows, values)

@@ -16,7 +16,7 @@ from .data.schema import Schema
 from .guards.conformal import CONFORMAL
 from .guards.novelty import Novelty
 from .nn.series import pad_steps
-from .parts.base import Part
+from .parts.base import Job, Part, TrainingSet
 from .parts.networks import Networks
 from .parts.ridges import Ridges
 from .preprocessing.scaling import Mapped, Scaler, map_cases
@@ -77,7 +77,7 @@ class Model(nn.Module):
         self.conformal: Any = None
         if kind := CONFORMAL.get(task.kind):
             self.conformal = kind(0, task.n_outputs, schema.n_channels)
-        self.experience, self.one_pass = Experience(), False
+        self.weights, self.experience, self.one_pass = {}, Experience(), False
         self.register_buffer("prior", prior)
 
     @property
@@ -87,6 +87,10 @@ class Model(nn.Module):
     @property
     def inherits(self) -> bool:
         return any(part.is_inherited for part in self.parts.values())
+
+    def unseen_validation(self, cases: TrainingSet, job: Job) -> Labelled | None:
+        """An earlier model may recall any label in X, so then only X_val can judge this one."""
+        return cases.valid if job.user_valid or not self.inherits else None
 
     @property
     def base(self) -> Tensor:
@@ -101,13 +105,13 @@ class Model(nn.Module):
     def part_weights(self) -> dict[str, float]:
         """Return the share that the networks and each ridge have in the outputs."""
         shares = self.ridges.shares if self.ridges else {}
-        weights = {"network": self.weights["networks"]} if self.networks else {}
+        weights = {"network": self.weights["networks"]} if self.networks.members else {}
         weights |= {name: self.weights["ridges"] * share for name, share in shares.items()}
         return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
     @cached_property
     def nets(self) -> list[Net]:
-        return [self.networks.net(member, self) for member in range(len(self.networks))]
+        return [self.networks.net(member, self) for member in range(len(self.networks.members))]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "nets"}
@@ -173,7 +177,7 @@ class Model(nn.Module):
         return self.map(padded, data.panel).rows.cpu()
 
     def part_shifts(self, data: Labelled) -> dict[str, Tensor]:
-        names = [name for name, part in self.parts.items() if part]
+        names = [name for name in self.parts if name != "networks" or self.networks.members]
         return {
             name: self.map_shifts(partial(self.shift, weights={name: 1}), data) for name in names
         }

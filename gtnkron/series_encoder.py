@@ -41,6 +41,11 @@ class Encoding(nn.Module):
         super().__init__()
         self.schema, self.scaler, self.features, self.novelty = schema, scaler, features, novelty
 
+    @property
+    def columns(self) -> FeatureSet:
+        names = [name for name in (*ENCODER_VIEWS, "summary") if name in self.features]
+        return FeatureSet({name: self.features[name] for name in names})
+
 
 @with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -103,15 +108,16 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         """
         check_params(self.get_params(deep=False))
         device, seeds = resolve_device(self.device), seeds_from(self.random_state)
-        schema, panel = read_first(X, self.missing_values)
+        schema, panel = read_first(X, self.missing_values, own_times=True)
         context = self._init_callback_context().call_on_fit_task_begin(estimator=self, X=X, y=y)
         with ordinary_torch(device), seeded(seeds, device):
             data = split.with_groups(
                 Labelled.without_targets(panel, check_groups(groups, len(panel)))
             )
             scaler = Scaler.from_data(panel, self.scale).place(device)
+            names = {*ENCODER_VIEWS, *NOVELTY_VIEWS} - (set() if panel.grid else {"summary"})
             # The table must not depend on the number of cases, so the views are sized for one.
-            features = FeatureSet.for_data({*ENCODER_VIEWS, *NOVELTY_VIEWS}, panel, n_cases=1)
+            features = FeatureSet.for_data(names, panel, n_cases=1)
             data = data.thinned(min(1000, RIDGE_FLOATS // sum(features.widths.values())), seeds)
             table = features.fit(data.panel, scaler)
             novelty = Novelty.for_table(table, panel.n_channels, 1).fit(data, scaler, table)
@@ -145,8 +151,8 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         """
         panel, model = self._read(X), self._placed_model()
         with inference(model.scaler.device):
-            features = model.features.only(ENCODER_VIEWS).describe(panel, model.scaler)
-        table = torch.cat([features[name] for name in ENCODER_VIEWS], 1)
+            features = model.columns.describe(panel, model.scaler)
+        table = torch.cat(list(features.values()), 1)
         if _get_output_config("transform", self)["dense"] != "pandas":
             return table.cpu().numpy()
         # scikit-learn would use the index of X, which may have a row for each step.
@@ -158,7 +164,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         # In a ColumnTransformer, one column may hold whole cases with any number of channels.
         if self._model.schema.width or np.size(input_features) != 1:
             _check_feature_names_in(self, input_features, generate_names=False)
-        views = {name: self._model.features[name].view for name in ENCODER_VIEWS}
+        views = {name: part.view for name, part in self._model.columns.by_name.items()}
         names = [
             f"{name}_{stream}_{i}"
             for name, view in views.items()
@@ -192,7 +198,7 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
     def _restore(self, saved: Plain) -> None:
         settings, schema = saved.settings, Schema(**saved.settings["input"])
         with torch.device("meta"):
-            scaler = Scaler(schema.n_channels, settings["per_case"])
+            scaler = Scaler.for_schema(schema, settings["per_case"])
             features = FeatureSet.from_settings(settings["views"], schema.n_channels)
             novelty = Novelty(features.widths, schema.n_channels, **settings["novelty"])
         load_weights(model := Encoding(schema, scaler, features, novelty), saved.arrays)

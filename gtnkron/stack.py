@@ -130,7 +130,7 @@ def weigh_ridges(
 
 def prior_weights(model: Model, trust: float = 1.0) -> dict[str, float]:
     """Return the parts' weights before any evidence, given this `trust` in the networks."""
-    networks = trust * bool(model.networks) * (NETWORKS if model.ridges else 1)
+    networks = trust * bool(model.networks.members) * (NETWORKS if model.ridges else 1)
     return {"ridges": 1 - networks if model.ridges else 0.0, "networks": networks}
 
 

@@ -15,12 +15,13 @@ import numpy as np
 from . import defaults, split, stack
 from .data.labelled import Labelled
 from .data.schema import Schema
-from .fit import calibrate, choose_views, fit_parts, take_validation, training_set
+from .fit import calibrate, choose_views, finish, fit_parts, take_validation, training_set
 from .guards.novelty import Novelty
-from .model import Model
+from .model import Experience, Model
 from .nn.backbone import BackboneConfig
 from .nn.krontime import level_sizes
 from .nn.layers import ceil_div
+from .parameters import is_source
 from .parts.base import Job
 from .parts.ridges import TRANSFERRED
 from .stack import Evidence
@@ -44,14 +45,11 @@ def resume(job: Job, schema: Schema, task: Task, fitted: Model) -> Model:
     task.check_can_learn(data, model.prior)
     model.scaler.update(data.panel)
 
+    n_cases, contrasts = Experience().adding(job.data).total_cases, _contrasts(data, model)
     # A fit as large as any before may hold all of their cases.
-    n_cases, contrasts = (
-        before.adding(data).total_cases - before.total_cases,
-        _contrasts(data, task),
-    )
-    share = n_cases / (n_cases + before.most_cases * (n_cases < before.most_cases))
+    share = 1.0 if n_cases >= before.most_cases else n_cases / (n_cases + before.most_cases)
     is_outgrown = n_cases >= OUTGROWN * before.total_cases and contrasts == 1
-    adds_networks = not networks and job.params["max_epochs"] != 0
+    adds_networks = not networks.members and job.params["max_epochs"] != 0
     if adds_networks and min(share, contrasts) < 1:
         raise ValueError(
             "The fitted model has no network, and a new one would know only these cases. "
@@ -64,28 +62,25 @@ def resume(job: Job, schema: Schema, task: Task, fitted: Model) -> Model:
 
     if model.ridges and (is_outgrown or adds_networks):
         model.features = choose_views(job, data.panel, model.scaler, networks.design)
-        model.features.update(deepcopy(fitted.features.only(TRANSFERRED).parts))
-        return fit_parts(model, training_set(model, data, valid, job, model.features.fit), job)
+        model.features.update(deepcopy(fitted.features.only(TRANSFERRED).by_name))
+        return fit_parts(model, data, valid, job)
 
-    cases = training_set(model, data, valid, job, model.features.describe)
+    cases = training_set(model, data, valid, job)
+    cases = replace(cases, table=model.features.describe(cases.sample.panel, model.scaler))
     gentleness = min(1, job.params["learning_rate"] / FULL_RATE)
-    paces = {
-        "networks": contrasts * _network_pace(model, data, share),
-        "ridges": gentleness * n_cases / (n_cases + before.total_cases),
-    }
     doubt = model.doubt(cases.table)  # Before the ridges learn these cases.
-    for name, part in model.parts.items():
-        part.update(model, cases, job, paces[name])
+    networks.update(model, cases, job, contrasts * _network_pace(model, data, share))
+    if model.ridges:
+        model.ridges.update(
+            model, cases, job, gentleness * n_cases / (n_cases + before.total_cases)
+        )
     held_out = None
-    if job.valid and cases.valid:
+    if job.user_valid and cases.valid:
         held_out = stack.weigh_parts(model, cases.valid, model.part_shifts(cases.valid))
     calibrate(model, held_out, job)
     if is_outgrown:
         model.novelty = Novelty.for_table(cases.table, schema.n_channels, task.n_strata)
-    known = cases.sample if cases.table else cases.examples
-    model.novelty.fit(known, model.scaler, cases.table, doubt)
-    model.experience = before.adding(data)
-    return model.share_texture().eval()
+    return finish(model, cases, doubt, job)
 
 
 def _network_pace(model: Model, data: Labelled, share: float) -> float:
@@ -93,7 +88,7 @@ def _network_pace(model: Model, data: Labelled, share: float) -> float:
 
     Muon and Adam take steps of full size even where the loss is low, which only makes them forget.
     """
-    if share == 1 or not model.networks:
+    if share == 1 or not model.networks.members:
         return 1.0
     some = data.thinned(N_TRIED, np.random.default_rng(0))
     evidence = Evidence(some, model)
@@ -102,14 +97,15 @@ def _network_pace(model: Model, data: Labelled, share: float) -> float:
     return (share * min(1, share + loss)) ** (1 / 3)
 
 
-def _contrasts(data: Labelled, task: Task) -> float:
-    """Return the share of the contrasts between the classes that these cases show.
+def _contrasts(data: Labelled, model: Model) -> float:
+    """Return the share of the contrasts between the model's classes that these cases show.
 
     From cases of one class alone, a network would learn to give that class to everything.
     """
-    if not isinstance(task, Classification) or task.n_outputs == 1:
+    n_classes = int(model.prior.count_nonzero())
+    if not isinstance(model.task, Classification) or n_classes == 1:
         return 1.0
-    return (int(task.prior(data).count_nonzero()) - 1) / (task.n_outputs - 1)
+    return min(1, (int(model.task.prior(data).count_nonzero()) - 1) / (n_classes - 1))
 
 
 def check_unchanged(
@@ -120,7 +116,8 @@ def check_unchanged(
     if wanted.get("levels", "auto") != "auto":
         wanted["levels"] = level_sizes(params["levels"], ceil_div(backbone.length, backbone.stride))
     for name, value in sorted(wanted.items()):
-        if value != "auto" and value != resolved[name]:
+        keeps_source = name == "pretrained" and is_source(value) and is_source(resolved[name])
+        if value not in ("auto", resolved[name]) and not keeps_source:
             raise ValueError(
                 f"{name}={params[name]!r} differs from the fitted model's {resolved[name]!r}, "
                 "which a warm start keeps. Set it back, or fit afresh with warm_start=False."

@@ -4,12 +4,19 @@ from functools import cache
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from gtnkron import GTNClassifier, KronTimeClassifier
 from tests.helpers import small, waves
 
-settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.register_profile(
+    "quick",
+    max_examples=20,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    phases=[Phase.generate],
+)
 settings.load_profile("quick")
 torch.set_num_threads(1)
 

@@ -62,3 +62,8 @@ def test_a_network_alone_that_starts_from_a_source_is_scored_only_on_validation_
 def test_the_texture_is_the_default_only_where_it_suits(shape, params, embedding):
     params = KronTimeClassifier(**params).get_params()
     assert krontime_config(params, as_panel(np.zeros(shape))).embedding == embedding
+
+
+def test_early_stopping_takes_no_cases_where_nothing_trains():
+    clf = GTNClassifier(max_epochs=0, early_stopping=True).fit(X, y)
+    assert not np.isnan(clf.cv_predictions_).any()

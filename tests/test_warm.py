@@ -205,3 +205,14 @@ def test_a_fifth_as_many_cases_of_some_classes_undo_nothing(classes):
     before, (cases, labels) = clf.score(*tones(200, 1)), tones(80 // len(classes), 2)
     clf.fit(cases[np.isin(labels, classes)], labels[np.isin(labels, classes)])
     assert clf.score(*tones(200, 1)) > before - 0.03 > 0.85
+
+
+def test_cases_that_early_stopping_takes_and_weightless_classes_are_not_missed():
+    labels = np.where(np.arange(60) < 6, 2, y)
+    clf = small(GTNClassifier, pretrained="auto", max_epochs=0, class_weight={2: 0}).fit(X, labels)
+    assert clf.set_params(warm_start=True, max_epochs=2, early_stopping=True).fit(X, labels).nets_
+
+
+def test_an_unscored_network_keeps_the_weight_that_it_earned(stacked):
+    clf = copy.deepcopy(stacked).set_params(max_epochs=0).fit(*waves(150, 1, 20, seed=1))
+    assert clf.part_weights_["network"] == pytest.approx(stacked.part_weights_["network"])

@@ -22,6 +22,38 @@ class Clock(NamedTuple):
         return f"a row every {self.period:.4g} {self.unit}{rate}"
 
 
+class Grid(NamedTuple):
+    """How channels with their own times become the rows of a case. See `inputs/readings.py`."""
+
+    unit: str
+    step: float
+    names: tuple[str, ...]
+    periods: tuple[float, ...]
+    """Each channel's interval, or 0 if it follows no clock."""
+    states: tuple[tuple[str, ...], ...]
+    """Each channel's states, or none if it holds numbers."""
+
+    @property
+    def row_names(self) -> tuple[str, ...]:
+        pairs = zip(self.names, self.states, strict=True)
+        rows = [f"{name}={s}" if states else name for name, states in pairs for s in states or " "]
+        return (*rows, *["number of readings"] * (not all(self.periods)))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_names)
+
+    @property
+    def n_measured(self) -> int:
+        """The number of first rows that hold the user's numbers."""
+        return self.states.count(())
+
+
+def some_of(n_items: int, most: int) -> np.ndarray:
+    """Return the positions of a repeatable sample. Every n-th case might be of one class."""
+    return np.sort(np.random.default_rng(0).permutation(n_items)[:most])
+
+
 def sentinels(missing_values: tuple[float, ...], dtype: np.dtype) -> np.ndarray:
     """Return the numbers that stand for `missing_values` in an array of this type."""
     named = np.array(missing_values, np.float64)
@@ -69,6 +101,8 @@ class Panel:
     """A pandas index with an id for each of `cases`, if X had any."""
     static: Any = None
     """A DataFrame of the static columns with a row for each of `cases`, if X had any."""
+    grid: Grid | None = None
+    """How the cases were made, if their channels had their own times."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,6 +1,7 @@
 """What a fitted model expects of X. Pickles of format 1 name this module, so it stays here."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,5 @@ class Schema:
     """The names of the static columns."""
     reordered: bool = False
     """Whether the channels follow a pretrained model's order, and not that of the training data."""
+    grid: tuple[Any, ...] = ()
+    """The fields of a `panel.Grid`, if the channels have their own times."""

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
 
-from ..data.panel import Panel
+from ..data.panel import Grid, Panel
 from ..data.schema import Schema
 from ..inputs.numbers import as_missing
 from ..inputs.schema import read_like
@@ -48,8 +48,9 @@ class SeriesEstimator(CallbackSupportMixin, BaseEstimator):
         """Set the fitted attributes from a model."""
         schema: Schema = model.schema
         self._model = model
-        self.n_channels_, self.channel_names_ = schema.n_channels, schema.channel_names
-        self.n_features_in_ = schema.width or schema.n_channels
+        self.channel_names_ = Grid(*schema.grid).names if schema.grid else schema.channel_names
+        self.n_channels_ = len(self.channel_names_ or range(schema.n_channels))
+        self.n_features_in_ = schema.width or self.n_channels_
         self.novelty_threshold_ = float(model.novelty.threshold)
         self.__dict__.pop("feature_names_in_", None)
         if schema.columns:

@@ -12,7 +12,10 @@ from torch import Tensor
 from .. import inspection
 from ..data.panel import Panel
 from ..exceptions import warn_unusable
+from ..inputs.foreign import convert
 from ..inputs.outputs import shaped_like, shaped_with_static
+from ..inputs.readings import shares_by_reading
+from ..inputs.static import split_static
 from ..model import Model
 from ..nn.backbone import Backbone
 from ..preprocessing.scaling import Mapped
@@ -30,7 +33,7 @@ class CaseEstimator(NeuralEstimator):
     pretrained: bool | StrPath | FrozenEstimator = "auto"
     ridges: bool | Literal["auto"] = "auto"
 
-    _takes_static = True
+    _is_per_case = True
 
     if TYPE_CHECKING:  # From the architecture's mixin.
         _paper: ClassVar[dict[str, Any]]
@@ -148,7 +151,8 @@ class CaseEstimator(NeuralEstimator):
         offset from the training cases' level, which is spread over its steps. They add up to the
         class's log odds, or the regressor's prediction, less that of a flat case without offsets.
         A static column gets its share too, against an unknown entry. The whole model is
-        explained. Needs the extra ``explain``.
+        explained. Channels with their own times get a Series for each case, with a share for each
+        reading. Needs the extra ``explain``.
 
         Parameters
         ----------
@@ -160,7 +164,10 @@ class CaseEstimator(NeuralEstimator):
         """
         X = list(X) if isinstance(X, Iterator) else X
         steps, static = self._attribute(self._read(X), target)
-        if (schema := self._model.schema).static:
+        if (schema := self._model.schema).grid:
+            shares = shares_by_reading(split_static(convert(X), schema.static)[0], schema, steps)
+            return shares.assign(**dict(zip(schema.static, static.T, strict=True)))
+        if schema.static:
             return shaped_with_static(X, steps, static, schema)
         return shaped_like(X, steps, schema)
 
@@ -217,8 +224,11 @@ class CaseEstimator(NeuralEstimator):
             for index in np.arange(len(panel))[:, None]:
                 case = model.scaler.load(panel, index)
                 x = case.x if case.lengths is None else case.x[..., : int(case.lengths)]
+                held = None if case.held is None else case.held[..., : x.shape[2]]
                 start = 0 if case.starts is None else int(case.starts)
-                results.append(function(case._replace(x=x, lengths=None, seen=None), start))
+                results.append(
+                    function(case._replace(x=x, lengths=None, seen=None, held=held), start)
+                )
         return results
 
     def _backbones(self) -> list[Any]:

@@ -111,7 +111,7 @@ class SktimeMixin:
         if cv is None:
             return getattr((self if change_state else clone(self)).fit(X, y), method)(X)
         check_order(X, y=y)
-        panel = read_first(X, self.missing_values, static=True)[1]
+        panel = read_first(X, self.missing_values, static=True, own_times=True)[1]
         if isinstance(cv, int):
             cv = KFold(cv, shuffle=True, random_state=self.random_state)
         folds = list(cv.split(panel.rows, y))

@@ -67,7 +67,8 @@ class NeuralEstimator(SeriesEstimator):
     random_state: int | np.random.RandomState | None = None
     verbose: int = 0
 
-    _takes_static: ClassVar[bool] = False
+    _is_per_case: ClassVar[bool] = False
+    """Whether it answers for whole cases, which may have static columns and their own times."""
 
     @with_callbacks
     def fit(
@@ -88,6 +89,7 @@ class NeuralEstimator(SeriesEstimator):
             (cases, channels, time); (cases, time) for one channel; a list of (channels, time)
             arrays or of DataFrames with a column a channel; or an sktime panel. NaN is missing.
             A DataFrame with series in its cells may also have static columns, such as an age.
+            Channels may have their own times, or hold states: see `from_table`.
         y : array-like
             Each case's target, as the class describes.
         sample_weight : array-like of shape (cases,), optional
@@ -107,6 +109,8 @@ class NeuralEstimator(SeriesEstimator):
         y, y_val = convert_targets(y), convert_targets(y_val)
         check_order(X, y=y, sample_weight=sample_weight, groups=groups)
         check_order(X_val, y_val=y_val)
+        if X_val is None and y_val is not None:
+            raise ValueError("y_val was given without X_val. Pass both.")
         fitted = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         source = None if fitted else _open_source(params.get("pretrained"))
         params = self._params_in_effect(params, fitted)
@@ -123,7 +127,7 @@ class NeuralEstimator(SeriesEstimator):
             )
             class_weight, valid = params.get("class_weight"), None
             data = task.label(panel, y, "y", sample_weight, class_weight, groups)
-            if X_val is not None or y_val is not None:
+            if X_val is not None:
                 others = read_like(schema, X_val, type(self).__name__)
                 valid = task.label(others, y_val, "y_val", None, class_weight, None)
 
@@ -162,6 +166,11 @@ class NeuralEstimator(SeriesEstimator):
             The size of the time axis. By default, the length of the longest training case.
         """
         self.check_is_fitted()
+        if self._model.schema.grid:
+            raise ValueError(
+                "This model reads channels with their own times or states, which an ONNX graph "
+                "cannot take. Save it with to_safetensors, or fit on numbers at one rate."
+            )
         size = self._model.networks.design.length if max_length is None else max_length
         if not COUNT.holds(size):
             raise ValueError(f"max_length must be {COUNT.wanted}; got {size!r}.")
@@ -197,7 +206,7 @@ class NeuralEstimator(SeriesEstimator):
         return params | {
             "pretrained": fitted.networks.config.pretrained and pretrained,
             "ridges": fitted.ridges is not None,
-            "n_estimators": len(fitted.networks) or self.n_estimators,
+            "n_estimators": len(fitted.networks.members) or self.n_estimators,
         }
 
     def _read_training(
@@ -209,7 +218,7 @@ class NeuralEstimator(SeriesEstimator):
         if fitted:
             schema = replace(fitted.schema, missing_values=as_missing(missing))
             return schema, read_like(schema, X, type(self).__name__)
-        schema, panel = read_first(X, missing, self._takes_static)
+        schema, panel = read_first(X, missing, self._is_per_case, self._is_per_case)
         return match_channels(source, schema, panel) if source else (schema, panel)
 
     def _check_targets(self, panel: Panel, y: Any, sample_weight: Any) -> None:

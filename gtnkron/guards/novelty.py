@@ -22,7 +22,16 @@ from ..views.features import FeatureSet, Sketch, Table, mean_squares
 from ..views.plain import Statistics
 
 # The views in which a case is compared with the training cases.
-NOVELTY_VIEWS = ("texture", "shape", "statistics", "bands", "lines", "covariance", "static")
+NOVELTY_VIEWS = (
+    "texture",
+    "shape",
+    "statistics",
+    "bands",
+    "lines",
+    "covariance",
+    "summary",
+    "static",
+)
 # The share of held-out training cases that pass the threshold.
 REJECTED = 0.05
 # Within the screen's limits, a score is at most this many times the threshold.

@@ -13,6 +13,36 @@ from .numbers import as_numbers, frame_values
 from .timeline import Times, place_rows, read_times, spread_rows
 
 Names = tuple[str, ...] | None
+NOT_A_SERIES = (
+    "Case {} has one value in {!r}, and not a series. If from_table took this channel for a static "
+    "column, list the channels in its value=[...]."
+)
+
+
+class Readings:
+    """One channel of one case, in order of time. A pandas Series takes 30 times as long to make."""
+
+    __slots__ = ("times", "values")
+
+    def __init__(self, times: np.ndarray, values: np.ndarray) -> None:
+        self.times, self.values = times, values
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values.tolist())
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} reading{'s' * (len(self) != 1)}>"
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index(self.times, name="time")
+
+    def to_series(self) -> pd.Series:
+        """Return the values, indexed by their times."""
+        return pd.Series(self.values, self.index)
 
 
 class Read(NamedTuple):
@@ -106,7 +136,7 @@ def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
     cells = X.to_numpy()[:, positions(X.columns, names, "X")]
     channels, times = [], []
     for cell in cells.flat:
-        indexed = isinstance(cell, pd.Series)
+        indexed = isinstance(cell, pd.Series | Readings)
         channels.append(cell.values if indexed else cell)
         times.append(read_times(cell.index, "a cell of X") if indexed else None)
     width = len(names)
@@ -128,20 +158,20 @@ def _stack(channels: list[Any], names: tuple[str, ...], case: int) -> np.ndarray
         if shape == longest:
             continue
         if not shape and not longest[0] and pd.notna(channels[i]):
-            raise ValueError(f"Case {case} has one value in {names[i]!r}, and not a series.")
+            raise ValueError(NOT_A_SERIES.format(case, names[i]))
         if shape or not pd.isna(channels[i]):
             raise ValueError(
                 f"The channels of case {case} have different lengths: {names[i]!r} has "
                 f"{np.size(channels[i]):,} step(s), and {names[shapes.index(longest)]!r} has "
-                f"{longest[0]:,}. Resample them to one rate or, if one ended early, pad it with "
-                "NaN."
+                f"{longest[0]:,}. If one ended early, pad it with NaN. Resample them to one rate "
+                "or, at fit, give each its times, as gtnkron.from_table does."
             )
         channels[i] = np.full(longest, np.nan)  # A bare NaN is a channel that was not recorded.
     return as_numbers(channels, f"Case {case}")
 
 
 def _check_aligned(cells: np.ndarray, clock: Clock | None, case: int) -> None:
-    indexes = [cell.index for cell in cells if isinstance(cell, pd.Series) and len(cell)]
+    indexes = [cell.index for cell in cells if isinstance(cell, pd.Series | Readings) and len(cell)]
     if all(index.equals(indexes[0]) for index in indexes[1:]):
         return
     firsts = read_times(pd.Index([i.min() for i in indexes], name=indexes[0].name), "a cell of X")

@@ -30,6 +30,8 @@ def frame_values(frame: pd.DataFrame, owner: str) -> np.ndarray:
             raise ValueError(
                 f"{owner} has a column {name!r} of {kind} values, but channels hold real numbers. "
                 "Drop it, move it to the index, or convert it with pd.to_numeric."
+                + " If each row is a reading, use gtnkron.from_table."
+                * (owner == "X")
             )
     return as_numbers(values.astype(object, copy=False), owner)
 

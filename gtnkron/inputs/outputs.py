@@ -10,7 +10,7 @@ import pandas as pd
 from ..data.schema import Schema
 from .arrays import is_table
 from .foreign import convert, convert_case, is_xarray
-from .frames import channel_columns, is_long, is_nested, objects, one_channel_each
+from .frames import Readings, channel_columns, is_long, is_nested, objects, one_channel_each
 from .schema import conform
 from .static import split_static
 
@@ -97,6 +97,7 @@ def _regrouped(channels: pd.DataFrame, X: pd.DataFrame) -> pd.DataFrame:
 
 
 def _like_cell(cell: Any, channel: np.ndarray, schema: Schema) -> pd.Series:
+    cell = cell.to_series() if isinstance(cell, Readings) else cell
     if not isinstance(cell, pd.Series):
         return pd.Series(_padded(channel[None], max(np.size(cell), len(channel)))[0])
     return pd.Series(shaped_like([cell], [channel[None]], schema)[0], cell.index)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .foreign import Cube, convert, convert_case, convert_targets
-from .frames import check_levels, is_long, is_nested, one_channel_each
+from .frames import Readings, check_levels, is_long, is_nested, objects, one_channel_each
 from .labels import as_labels, check_present
 from .numbers import as_numbers
 from .static import check_no_static
@@ -44,6 +44,7 @@ def as_recordings(X: Any) -> Any:
 
 def _side_by_side(cells: np.ndarray, names: pd.Index) -> pd.DataFrame:
     """Return one row of a nested frame as a frame. Aligning indexes is slow, so avoid it."""
+    cells = objects([cell.to_series() if isinstance(cell, Readings) else cell for cell in cells])
     if all(isinstance(cell, pd.Series) and cell.index.equals(cells[0].index) for cell in cells):
         values = as_numbers([cell.values for cell in cells], "X")
         return pd.DataFrame(values.T, cells[0].index, names, copy=False)

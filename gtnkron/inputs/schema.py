@@ -7,24 +7,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.panel import Clock, Panel
+from ..data.panel import Clock, Grid, Panel
 from ..data.schema import Schema
 from ..exceptions import warn
 from .arrays import as_panel, case_ids, is_table
 from .foreign import TIME_NAME, convert
 from .numbers import as_missing
+from .readings import find_grid, has_own_times, read_channels, to_panel
 from .static import check_no_static, find_static, split_static
 from .timeline import parse_times
 
 
-def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[Schema, Panel]:
-    """Return what later input must match, and X as a panel. It may have `static` columns."""
+def read_first(
+    X: Any, missing_values: Any = (), static: bool = False, own_times: bool = False
+) -> tuple[Schema, Panel]:
+    """Return what later input must match, and X as a panel.
+
+    The flags say whether X may have `static` columns, and channels with their `own_times`.
+    """
     whole, missing_values = convert(X), as_missing(missing_values)
     if not static:
-        check_no_static(whole)
-    names = find_static(whole, codes=True) if static else ()
+        check_no_static(whole, own_times)
+    names = find_static(whole, codes=True, states=own_times) if static else ()
     X, columns = split_static(whole, names, missing_values)
-    panel = as_panel(X, missing_values=missing_values, has_static=bool(names))
+    if own_times and has_own_times(X):
+        channels, unit, ids = read_channels(X, missing_values)
+        panel = to_panel(channels, unit, ids, find_grid(channels, unit), bool(names))
+    else:
+        panel = as_panel(X, missing_values=missing_values, has_static=bool(names))
     panel = _with_static(panel, whole, columns)
     if panel.is_empty.all():
         raise ValueError("Every series in X is empty or all NaN. At least one needs readings.")
@@ -41,11 +51,12 @@ def read_first(X: Any, missing_values: Any = (), static: bool = False) -> tuple[
         clock=panel.clock and (panel.clock.unit, panel.clock.period),
         missing_values=missing_values,
         static=() if panel.static is None else tuple(panel.static),
+        grid=tuple(panel.grid or ()),
     ), panel
 
 
 def _with_static(panel: Panel, X: Any, static: pd.DataFrame | None) -> Panel:
-    return panel if static is None else replace(panel, static=static, ids=case_ids(X))
+    return panel if isinstance(X, Panel) else replace(panel, static=static, ids=case_ids(X))
 
 
 def conform(schema: Schema, X: Any) -> Panel:
@@ -59,6 +70,9 @@ def read_like(schema: Schema, X: Any, owner: str) -> Panel:
     whole = convert(X)
     names = () if isinstance(X, Panel) else schema.static
     X, static = split_static(whole, names, schema.missing_values, schema.channel_names)
+    if schema.grid and not isinstance(X, Panel):
+        readings = read_channels(X, schema.missing_values)
+        return _with_static(to_panel(*readings, Grid(*schema.grid), bool(names)), whole, static)
     try:
         return _with_static(_read_series(schema, X, owner), whole, static)
     except ValueError:  # An extra column shows first as a wrong channel, which hides the cause.
@@ -113,6 +127,13 @@ def _cure(schema: Schema, X: Any, panel: Panel) -> str:
 
 def _check_rows_are_cases(X: pd.DataFrame) -> None:
     """Look for signs that a flat table is one recording: times down it, or sensors across it."""
+    if len(clocks := [c for c in X.columns if TIME_NAME.match(str(c))]) == 1 < X.shape[1]:
+        warn(
+            f"X is a flat table, so each of its {len(X):,} rows is read as a case, but it has the "
+            f"column {clocks[0]!r}. If each row is a reading, use gtnkron.from_table or, for one "
+            "recording, pass [X.set_index(...)]. If each row is a case, pass X.to_numpy()."
+        )
+        return
     n_stems = len({re.sub(r"[\W\d]", "", str(column)) for column in X.columns})
     has_sensors = n_stems > 1 and len(X) > 10 * X.shape[1]
     if (_is_time(X.index) or has_sensors) and not _is_time(X.columns):
@@ -141,11 +162,23 @@ def _check_layout(panel: Panel) -> None:
                 "last channels are all NaN, which looks like padding in time. If its cases are "
                 f"(time, channels), {cure} If not, name the channels: pass a list of DataFrames."
             )
-    if panel.n_channels > max(32, 10 * longest):
+    if panel.n_channels > max(32, 10 * longest) or (panel.has_gaps and _is_sparse_across(panel)):
         warn(
             f"X has {panel.n_channels:,} channels of {longest} step(s). If its cases are "
             f"(time, channels), {cure}"
         )
+
+
+def _is_sparse_across(panel: Panel) -> bool:
+    """Whether most values are missing, and they change less across channels than over time."""
+    x = panel.read(next(panel.chunks()))[..., : panel.lengths.min()]
+    if min(x.shape[1:]) < 2 or np.isnan(x).mean() < 0.5:
+        return False
+    changes = [
+        [np.ma.masked_invalid(abs(np.diff(v, axis=i))).mean() for i in (1, 2)]
+        for v in (x, 1.0 * np.isnan(x))
+    ]
+    return any(along > 1.25 * across for across, along in changes)
 
 
 def _lost_channels(panel: Panel, indices: np.ndarray) -> np.ndarray:

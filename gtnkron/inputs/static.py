@@ -11,12 +11,14 @@ from .arrays import is_collection
 from .foreign import convert_case
 from .frames import Names, check_levels, column_names, is_long, is_nested, series_columns
 from .numbers import holds_numbers
+from .table import FEW_CASES
 
 
-def find_static(X: Any, codes: bool) -> tuple[str, ...]:
+def find_static(X: Any, codes: bool, states: bool = False) -> tuple[str, ...]:
     """Return the names of the columns that cannot be channels.
 
-    With `codes`, include categories of numbers that have one value in each case.
+    With `codes`, include categories of numbers that have one value in each case. With `states`,
+    leave out text that changes within more than a few cases.
     """
     if is_nested(X):  # A column of NaN alone is a channel that was never recorded.
         series = dict(series_columns(X))
@@ -33,13 +35,15 @@ def find_static(X: Any, codes: bool) -> tuple[str, ...]:
             if dtype.kind != "O" or name in found:
                 continue
             is_code = codes and isinstance(dtype, pd.CategoricalDtype) and frame.shape[1] > 1
-            if not holds_numbers(frame.iloc[:, place]) or (is_code and _is_constant(frames, name)):
-                found[name] = str(name)
-    return tuple(found.values())
+            if not holds_numbers(frame.iloc[:, place]):
+                found[name] = not states or _varying_share(frames, name) <= FEW_CASES
+            elif is_code:
+                found[name] = not _varying_share(frames, name)
+    return tuple(str(name) for name, is_static in found.items() if is_static)
 
 
-def check_no_static(X: Any) -> None:
-    if names := find_static(X, codes=False):
+def check_no_static(X: Any, states: bool = False) -> None:
+    if names := find_static(X, False, states):
         raise ValueError(
             f"The columns {list(names)} of X are not series of numbers, and only the classifiers "
             "and regressors take static columns. Drop them or, if they are channels, convert them "
@@ -47,11 +51,11 @@ def check_no_static(X: Any) -> None:
         )
 
 
-def _is_constant(frames: list[pd.DataFrame], name: Any) -> bool:
-    """Whether a column has at most one value in each case."""
+def _varying_share(frames: list[pd.DataFrame], name: Any) -> float:
+    """Return the share of the cases in which a column has several values."""
     columns = (frame[name] for frame in frames if name in frame)
     counts = (c.groupby(c.index.codes[0]).nunique() if is_long(c) else c.nunique() for c in columns)
-    return all(np.all(count <= 1) for count in counts)
+    return float(np.mean(np.hstack(list(counts)) > 1))
 
 
 def split_static(

@@ -8,6 +8,7 @@ no such times, each later case settles it alone.
 
 import math
 import re
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ def read_times(index: pd.Index, owner: str) -> Times | None:
     kind = index.dtype.kind
     if kind in "iu" and index.name is None:
         return None
+    check_clock_change(index, f"The index of {owner}")
     if (parsed := parse_times(index)) is not None:
         return read_times(parsed, owner)
     if kind not in "iufMm" and not isinstance(index, pd.PeriodIndex):
@@ -68,6 +70,22 @@ def parse_times(index: pd.Index) -> pd.Index | None:
     else:
         return None
     return None if parsed.hasnans else parsed
+
+
+def check_clock_change(index: pd.Index, owner: str, cases: np.ndarray | None = None) -> None:
+    """Refuse local times that go back by up to an hour, on a Sunday when summer time can end."""
+    if index.dtype.kind != "M" or getattr(index, "tz", True) or index.is_monotonic_increasing:
+        return
+    gaps = np.diff(index.to_numpy()) / np.timedelta64(1, "h")
+    is_within = np.True_ if cases is None else np.diff(cases) == 0
+    (back,) = np.nonzero((gaps < -0.25) & (gaps >= -1) & is_within)
+    ends = index[back + 1]
+    is_change = (ends.dayofweek == 6) & (ends.hour < 4) & ends.month.isin([3, 4, 10, 11])
+    if is_change.any() and np.mean(gaps >= 0, where=is_within) > 0.75:  # Not rows in any order.
+        raise ValueError(
+            f"{owner} goes back to {ends[is_change][0]}, as local time does when summer time ends. "
+            "Give it its time zone, with tz_localize(zone, ambiguous='infer'), or else sort it."
+        )
 
 
 def _from_first(ticks: np.ndarray) -> np.ndarray:
@@ -104,6 +122,34 @@ def place_rows(
     return steps, clock or next(filter(None, clocks.values()), None)
 
 
+def steady_period(cases: list[Times], share: float, tolerance: float) -> float | None:
+    """Return the usual interval between rows, if this share of the cases keeps that pace."""
+    own = [_Intervals(times) for times in cases if len(times.values) > 3]
+    for kind in ("even", "timetable"):
+        periods = np.array([i.period or i.gaps.mean() for i in own if i.pace == kind])
+        usual = float(np.median(periods)) if len(periods) else 0.0
+        if usual and np.sum(abs(periods / usual - 1) < tolerance) >= share * len(own):
+            return usual
+    return None
+
+
+def is_uneven(cases: list[Times | None]) -> bool:
+    """Whether the times are data. Those of a clock or a timetable only put the rows in order."""
+    timed = [times for times in cases if times and times.unit and len(times.values) > 3]
+    n_on_grids = sum(_Intervals(times).period is not None for times in timed)
+    return n_on_grids < 0.75 * len(timed) and steady_period(timed, 0.75, 0.25) is None
+
+
+def without_jitter(times: np.ndarray, clock: Clock, owner: str) -> np.ndarray:
+    """Move sorted times to the ticks of a clock that starts at 0, if they keep a pace."""
+    distinct, places = np.unique(times, return_inverse=True)
+    if len(distinct) < 2 or not (intervals := _Intervals(Times(clock.unit, distinct))).pace:
+        return times
+    counts = intervals.counts(clock, owner, "the training data has")
+    ticks = places if counts is None else np.append(0, counts.cumsum())[places]
+    return clock.period * (ticks + round(times[0] / clock.period))
+
+
 def spread_rows(values: Any, steps: np.ndarray | None) -> np.ndarray:
     """Return (channels, time) from (channels, rows)."""
     if steps is None:
@@ -133,6 +179,24 @@ class _Intervals:
     def describes(self, times: Times) -> bool:
         return times.unit == self.unit and np.array_equal(times.values, self.values)
 
+    @cached_property
+    def pace(self) -> str | None:
+        """Return "even", "timetable" for rows that come in packets or on working days, or None."""
+        gaps, mean = self.gaps, self.gaps.mean()
+        scatter = np.ptp(np.append(0, (gaps - mean).cumsum()))
+        is_jitter = max(scatter, gaps.max()) < 2.01 * mean
+        if self.period or is_jitter or np.mean(abs(gaps - mean) < 0.35 * mean) >= 0.85:
+            return "even"
+        is_daily = self.unit == "s" and abs(gaps.min() / DAY - 1) < TOLERANCE
+        is_weekly = is_daily and _skips_weekdays((gaps / DAY).round().astype(int))
+        # Independent intervals would scatter the times over twice as far as this.
+        is_bounded = scatter < 0.5 * gaps.std() * len(gaps) ** 0.5
+        return (
+            "timetable"
+            if is_weekly or is_bounded or _has_packets(1 + (gaps > 1.5 * mean))
+            else None
+        )
+
     def _own_period(self) -> float | None:
         """Return the period, unless the rows are events, packets or days of a calendar."""
         if self.rounded:
@@ -154,9 +218,9 @@ class _Intervals:
         if self.is_ambiguous:
             raise ValueError(
                 f"{owner} has repeated times, and its rows are out of order. Sort it, or drop "
-                "its index with reset_index(drop=True)."
+                "its index with reset_index(drop=True). Local times may need their time zone."
             )
-        counts = self._counts(clock, owner, source) if clock and clock.period else None
+        counts = self.counts(clock, owner, source) if clock and clock.period else None
         if counts is None and self.order is None:
             return None
         steps = np.arange(len(self.gaps) + 1) if counts is None else np.append(0, counts.cumsum())
@@ -167,7 +231,7 @@ class _Intervals:
             )
         return steps if self.order is None else steps[self.order.argsort()]
 
-    def _counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
+    def counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
         """Return the clock's periods in each interval, or None if there is one in each."""
 
         def agrees(period: float | None, tolerance: float = TOLERANCE) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..data.labelled import Labelled
 from ..data.panel import Panel
+from ..nn.backbone import Backbone
 from ..preprocessing.screen import Screened
 from ..training.callbacks import Subtasks
 from ..views.features import Table
@@ -27,13 +28,15 @@ class Job:
     panel: Panel
     """All of X, with its cases of weight zero."""
     data: Labelled
-    valid: Labelled | None
+    user_valid: Labelled | None
     """X_val and y_val."""
     source: Model | None
     """The model that `pretrained` names."""
     device: torch.device
     seeds: np.random.Generator
     subtasks: Subtasks
+    start: Backbone | None = None
+    """The source's backbone, if new networks can start from it."""
 
 
 @dataclass(frozen=True)

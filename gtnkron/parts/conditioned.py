@@ -102,10 +102,8 @@ def choose_columns(model: Model, cases: TrainingSet) -> tuple[int, ...]:
     if not np.ptp((data := cases.sample[some]).groups):
         return ()
     table = {k: rows[torch.from_numpy(some)] for k, rows in cases.table.items() if k != "static"}
-    series, weights = (
-        _series(model, data, table),
-        torch.from_numpy(data.weights / data.weights.mean()).float(),
-    )
+    series = _series(model, data, table)
+    weights = torch.from_numpy(data.weights / data.weights.mean()).float()
     targets = (model.task.ideal(torch.from_numpy(data.targets)) - model.prior.cpu()).nan_to_num()
     errors = targets - Ridge(series, targets, weights, data.groups).held_out.nan_to_num(0, 0, 0)
     # Pairs within a group resemble each other for reasons that new cases will not share.

@@ -28,7 +28,6 @@ from ..training.net import Cases, ClassifierNet, Criterion, Net, RegressorNet, T
 from ..training.optimizers import OPTIMIZERS
 from .base import HeldOut, Job, Part, TrainingSet
 from .conditioned import Conditioned, arguments, choose_columns
-from .transferred import inherited_design
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -50,9 +49,6 @@ class Networks(Part):
         self.histories: list[Epochs] = []
         """skorch's history of each member's last fit."""
 
-    def __len__(self) -> int:
-        return len(self.members)
-
     @property
     def backbones(self) -> list[Any]:
         return [network.backbone for network in self.members]
@@ -70,17 +66,15 @@ class Networks(Part):
 
     def fit(self, model: Model, cases: TrainingSet, job: Job) -> HeldOut | None:
         """Each network is scored halfway on cases that it has left out, and then learns them."""
-        start = self._inherited_backbone(job)
-        self.is_inherited = bool(self) or start is not None
-        if self.config.max_epochs and not self:
+        self.is_inherited = bool(self.members) or job.start is not None
+        if self.config.max_epochs and not self.members:
             self.config = replace(self.config, static_inputs=choose_columns(model, cases))
         self._prepare(model, cases, job)
         held = np.zeros(len(cases.data), bool)
         n_batches = self.config.max_epochs * ceil_div(len(held), self.config.batch_size)
         # Without ridges to compare with, an inherited network's score would be of no use.
         can_judge = model.ridges or not self.is_inherited
-        has_validation = job.valid or (cases.valid and not model.inherits)
-        if not has_validation and can_judge and n_batches >= 3:
+        if not model.unseen_validation(cases, job) and can_judge and n_batches >= 3:
             held = cases.data.hold_out(self.config.validation_fraction, job.seeds)
         is_held = np.isin(cases.sample.panel.rows, cases.data.panel.rows[held])
         scored, shifts = cases.sample[is_held & cases.sample.is_scorable], []
@@ -93,9 +87,9 @@ class Networks(Part):
 
         for member in range(self.config.n_estimators if self.config.max_epochs else 0):
             with seeded(job.seeds, model.device):
-                if member == len(self):
+                if member == len(self.members):
                     self.add_member(model)
-                    self._initialize(self.members[member], model, cases.data, start)
+                    self._initialize(self.members[member], model, cases.data, job.start)
                 holdout = Holdout(held, self.config.max_epochs * HOLDING, partial(score, member))
                 self._train(member, model, cases, job, holdout if len(scored) else None)
         return HeldOut(scored, torch.stack(shifts).mean(0)) if shifts else None
@@ -119,11 +113,6 @@ class Networks(Part):
             network = Conditioned(network, owners, self.config.static_inputs)
         self.members.append(network)
         self.histories.append([])
-
-    def _inherited_backbone(self, job: Job) -> Backbone | None:
-        if job.source and inherited_design(job.source, self.design, job.params):
-            return job.source.networks.backbones[0]
-        return None
 
     def _prepare(self, model: Model, cases: TrainingSet, job: Job) -> None:
         """Refuse what cannot fit in memory, and find the strength of each augmentation."""

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from ..model import Model
 
 # The ridges that compare a case with training cases, by their views. The others are linear.
-KERNELS = {"bands": ("bands",), "similarity": ("texture", "shape", "statistics", "covariance")}
+KERNELS = {
+    "bands": ("bands",),
+    "similarity": ("texture", "shape", "statistics", "covariance"),
+    "profile": ("summary", "static"),
+}
 # A kernel keeps at most so many training cases, and so many numbers for each.
 N_LANDMARKS, LANDMARK_SIZE = 512, 2048
 # The views that another fitted model gives.
@@ -180,7 +184,7 @@ def _new_ridges(cases: TrainingSet, model: Model) -> dict[str, ViewRidge]:
     }
     chosen = torch.from_numpy(cases.sample.sample(N_LANDMARKS, np.random.default_rng(0)))
     for name, wanted in KERNELS.items():
-        if views := tuple(view for view in wanted if view in table):
+        if (views := tuple(view for view in wanted if view in table)) not in ((), ("static",)):
             ridges[name] = ViewRidge(*sizes, views, len(chosen), LANDMARK_SIZE // len(wanted))
             cast(Kernel, ridges[name].to(model.device).kernel).fit(table, chosen)
     return ridges

@@ -79,7 +79,7 @@ def transferred_views(source: Model, scaler: Scaler) -> dict[str, Features]:
     views = dict[str, Transferred]()
     inputs = source.schema.n_channels, source.scaler.per_case
     with torch.device("meta"):  # Their own weights would only use up random numbers.
-        if source.networks:
+        if source.networks.members:
             network = TransferredNetwork(*inputs, backbone_settings(source.networks.design))
             network.backbone, views["pretrained"] = deepcopy(source.networks.backbones[0]), network
         if source.ridges:
@@ -106,7 +106,7 @@ def inherited_design(
     """
     old = source.networks.design
     is_alike = type(old) is type(own) and 1 / 3 <= own.length / old.length <= 3
-    if not (is_alike and source.networks):
+    if not (is_alike and source.networks.members):
         return None
     is_tied = source.networks.backbones[0].max_length is not None
     design = replace(old, dropout=own.dropout, length=old.length if is_tied else own.length)
@@ -117,6 +117,11 @@ def inherited_design(
 
 def match_channels(source: Model, schema: Schema, panel: Panel) -> tuple[Schema, Panel]:
     """Return the schema and the panel of X, with named channels in the source's order."""
+    if source.schema.grid or schema.grid:
+        raise ValueError(
+            "pretrained= cannot start from a model of your own where channels have their own times "
+            "or states. Fit afresh or, for the same task, set warm_start=True."
+        )
     old, new = source.schema.channel_names, schema.channel_names
     if source.schema.n_channels != schema.n_channels or (old and new and set(old) != set(new)):
         raise ValueError(

@@ -88,7 +88,7 @@ class Case:
         panel = check_estimator(clf)._read(X)
         values = panel.read(np.array([0]))[0]
         names = panel.channel_names or clf.channel_names_ or [str(i) for i in range(len(values))]
-        case = convert_case(X[0]) if isinstance(X, list | tuple) else None
+        case = convert_case(X[0]) if isinstance(X, list | tuple) and not panel.grid else None
         index = case.index if isinstance(case, pd.DataFrame | pd.Series) else None
         steps = panel.steps[0] if panel.steps and index is not None else None
         if index is None or index.dtype.kind not in "fiuMm":

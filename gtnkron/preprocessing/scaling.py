@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy.special import ndtr
 from torch import Tensor, nn
 
-from ..data.panel import Panel
+from ..data.panel import Grid, Panel, some_of
+from ..data.schema import Schema
 from ..exceptions import warn
 from ..nn.series import standardize
 from .screen import Screen, Screened, held_values
@@ -16,6 +19,8 @@ from .static import StaticEncoder
 
 # Scaled values are clipped here, so that their squares and sums stay finite in float32.
 LIMIT = 1e9
+# Readings with their own times become normal scores, by their quantiles at these scores.
+SCORES = np.linspace(-3, 3, 25)
 
 
 class Scaler(nn.Module):
@@ -26,22 +31,36 @@ class Scaler(nn.Module):
 
     center: Tensor
     spread: Tensor
+    quantiles: Tensor | None
+    """(channels, 2, knots): readings and their normal scores, for the first channels."""
 
     def __init__(
-        self, n_channels: int, per_case: bool = False, static: StaticEncoder | None = None
+        self,
+        n_channels: int,
+        per_case: bool = False,
+        static: StaticEncoder | None = None,
+        grid: Grid | None = None,
     ) -> None:
         super().__init__()
         self.static = static
         self.per_case, self.device = per_case, torch.device("cpu")
-        self.screen = Screen(n_channels, any_units=per_case)
+        self.screen = Screen(n_channels, per_case, grid.n_measured if grid else n_channels)
+        knots = grid and torch.zeros(grid.n_measured, 2, len(SCORES), dtype=torch.float64)
+        self.register_buffer("quantiles", knots)
         self.register_buffer("center", torch.zeros(n_channels, 1, dtype=torch.float64))
         self.register_buffer("spread", torch.ones(n_channels, 1, dtype=torch.float64))
+
+    @classmethod
+    def for_schema(
+        cls, schema: Schema, per_case: bool, static: StaticEncoder | None = None
+    ) -> Self:
+        return cls(schema.n_channels, per_case, static, Grid(*schema.grid) if schema.grid else None)
 
     @classmethod
     def from_data(cls, panel: Panel, scale: bool | str) -> Self:
         """Fit the screen and, as far as the parameter `scale` asks, the scales."""
         static = None if panel.static is None else StaticEncoder.from_data(panel)
-        scaler = cls(panel.n_channels, scale == "case", static)
+        scaler = cls(panel.n_channels, scale == "case", static, panel.grid)
         scaler.screen.fit(panel)
         return scaler.fit(panel) if scale else scaler
 
@@ -64,7 +83,20 @@ class Scaler(nn.Module):
         self.center[:, 0] = torch.from_numpy(center)
         # A channel that never varied has taught the network nothing, so it is silenced.
         self.spread[:, 0] = torch.from_numpy(np.where(np.isnan(spread), np.inf, spread))
+        if self.quantiles is not None and not self.per_case:
+            self._fit_quantiles(panel, self.quantiles.numpy())
         return self
+
+    def _fit_quantiles(self, panel: Panel, knots: np.ndarray) -> None:
+        """Normal scores tame heavy tails. Equal quantiles share the mean of their scores."""
+        rows = np.hstack(
+            [panel.case(i) for i in some_of(len(panel), 1 + 2**24 * len(panel) // panel.n_values)]
+        )
+        for i in np.flatnonzero(self.spread[: len(knots), 0].isfinite()):
+            if len(readings := rows[i][~np.isnan(rows[i])]) and np.ptp(readings):
+                knots[i, 0] = np.quantile(readings, ndtr(SCORES))
+                knots[i, 1] = pd.Series(SCORES).groupby(knots[i, 0]).transform("mean")
+                self.center[i], self.spread[i] = 0, 1
 
     def update(self, panel: Panel) -> None:
         """Widen the screen to further training cases. The parts rely on the scales, which stay."""
@@ -100,7 +132,7 @@ class Scaler(nn.Module):
                 torch.from_numpy(panel.read(indices)), torch.tensor(panel.lengths[indices])
             )
             if panel.has_gaps:
-                held = held_values(*batch[:2])  # type: ignore[arg-type]
+                held = held_values(*batch[:2])
                 seen, lost = held.any(1), ~held.any(2, keepdim=True)
                 batch = batch._replace(seen=seen, lost=lost, empty=~seen.any(1))
         is_padded = batch.lengths is not None and batch.lengths.min() < batch.x.shape[2]
@@ -113,14 +145,24 @@ class Scaler(nn.Module):
     def _scale(self, batch: Screened) -> Screened:
         exporting = torch.compiler.is_compiling()
         has_gaps = batch.seen is not None and (exporting or bool(batch.x.isnan().any()))
-        x = batch.x.to(self.center.device)
+        held = held_values(*batch[:2]).to(self.device) if has_gaps else None
+        x = self._normal_scores(batch.x).to(self.center.device)
         marks = (*batch[1:4], batch.empty)
         lengths, seen, lost, empty = (t if t is None else t.to(self.device) for t in marks)
         x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
         x = x.clamp(-LIMIT, LIMIT).float().to(self.device)
         x = bridge_gaps(x, lengths) if has_gaps else x
         x = standardize(x, lengths)[0] if self.per_case else x
-        return batch._replace(x=x, lengths=lengths, seen=seen, lost=lost, empty=empty)
+        return batch._replace(x=x, lengths=lengths, seen=seen, lost=lost, empty=empty, held=held)
+
+    def _normal_scores(self, x: Tensor) -> Tensor:
+        if self.quantiles is None:
+            return x
+        values = x.numpy().copy()
+        for channel, knots in zip(values.swapaxes(0, 1), self.quantiles.numpy(), strict=False):
+            is_read = ~np.isnan(channel) & knots.any()
+            channel[is_read] = np.interp(channel[is_read], *knots)
+        return torch.from_numpy(values)
 
 
 class Mapped(NamedTuple):
@@ -157,8 +199,10 @@ def _in_fixed_order(function: Callable[[Screened], Tensor], batch: Screened) -> 
     """Sort the cases by their values first, since kernels round a row by its place in the batch."""
     order = batch.x[:, 0, :8].sum(1).argsort()
     lengths, seen, lost = (t if t is None else t[order] for t in batch[1:4])
-    static, empty = (t if t is None else t[order] for t in (batch.static, batch.empty))
-    ordered = Screened(batch.x[order], lengths, seen, lost, static=static, empty=empty)
+    static, empty, held = (
+        t if t is None else t[order] for t in (batch.static, batch.empty, batch.held)
+    )
+    ordered = Screened(batch.x[order], lengths, seen, lost, static=static, empty=empty, held=held)
     return function(ordered)[order.argsort()]
 
 

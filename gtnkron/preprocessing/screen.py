@@ -44,6 +44,8 @@ class Screened(NamedTuple):
     """(batch, features): the encoded static columns, if the model has any."""
     empty: Tensor | None = None
     """(batch,): the cases that came without a reading."""
+    held: Tensor | None = None
+    """(batch, channels, time): the values that were read, and not bridged."""
     texture: Tensor | None = None
     """(batch, channels, patches, features): the texture, once it is known."""
     features: Mapping[str, Tensor] = MappingProxyType({})
@@ -72,9 +74,10 @@ class Screen(nn.Module):
     zero_ends: Tensor
     """Whether zeros are data at the start of a case, and at its end. If not, they are padding."""
 
-    def __init__(self, n_channels: int, any_units: bool) -> None:
+    def __init__(self, n_channels: int, any_units: bool, n_measured: int) -> None:
+        """Only the first `n_measured` channels have units. Any others are states or counts."""
         super().__init__()
-        self.any_units = any_units
+        self.any_units, self.measured = any_units, slice(n_measured)
         empty = torch.tensor([math.inf, -math.inf], dtype=torch.float64)[:, None, None]
         for name in ("span", "scale", "flat_levels"):
             self.register_buffer(name, empty.repeat(1, n_channels, 1))
@@ -177,8 +180,8 @@ class Screen(nn.Module):
             strong = (beyond.sum(2, keepdim=True) > 0.9 * count) & (
                 stretches.amax(2, True) < ORDINARY
             )
-            off_scale = (faint | strong) & watched
-            faulty = faulty | (2 * off_scale.sum(1, keepdim=True) > watched.sum())
+            off_scale = ((faint | strong) & watched)[:, self.measured]
+            faulty = faulty | (2 * off_scale.sum(1, keepdim=True) > watched[self.measured].sum())
             # A case that lies to one side of the centre keeps its shape: the limits move with it.
             offset = self.center.clamp(low, high) - self.center
             x = x.clamp(*(self.limits[:, None] + offset).to(x.dtype))
@@ -222,8 +225,12 @@ class Screen(nn.Module):
         return bool((odd | outside).any()) or not (self.zero_ends.numpy() | filled).all()
 
 
-def held_values(x: Tensor, lengths: Tensor) -> Tensor:
-    return ~x.isnan() & (torch.arange(x.shape[2]) < lengths[:, None, None])
+def held_values(x: Tensor, lengths: Tensor | None) -> Tensor:
+    return (
+        ~x.isnan()
+        if lengths is None
+        else ~x.isnan() & (torch.arange(x.shape[2]) < lengths[:, None, None])
+    )
 
 
 def _span(x: Tensor, counted: Tensor) -> Tensor:

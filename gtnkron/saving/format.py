@@ -70,7 +70,7 @@ def restore(saved: Plain) -> Model:
     config = TrainingConfig(**settings["training"])
     with torch.device("meta"):  # No memory or random numbers go on weights that will be replaced.
         static = StaticEncoder(settings["static"]) if schema.static else None
-        scaler = Scaler(schema.n_channels, config.scale == "case", static)
+        scaler = Scaler.for_schema(schema, config.scale == "case", static)
         features = FeatureSet.from_settings(settings["views"], schema.n_channels, ALL_VIEWS)
         networks = Networks(backbone_config(settings["backbone"]), config)
         model = Model(schema, task, scaler, torch.empty(task.prior_shape), features, networks)

@@ -19,6 +19,7 @@ from ..preprocessing.scaling import Scaler, map_cases
 from ..preprocessing.screen import Screened
 from ..views import VIEWS, View
 from ..views.encoder import Texture
+from .plain import Summary
 
 # No view that blends its channels reads more streams than this.
 N_AXES = 64
@@ -68,7 +69,7 @@ class Features(nn.Module):
     def raw(self, batch: Screened) -> Tensor:
         if isinstance(self.view, Static):  # A pretrained model's own columns are unknown.
             return self.center.expand(len(batch.x), -1) if batch.static is None else batch.static
-        known = (batch.texture,) * isinstance(self.view, Texture)
+        known = {Texture: [batch.texture], Summary: [batch.held]}.get(type(self.view), [])
         values = self.view(self._streams(batch), batch.lengths, *known)
         if batch.lost is not None and self.blend is None:
             lost = batch.lost & self.imputed
@@ -115,31 +116,31 @@ class FeatureSet(nn.ModuleDict):
         return cls({name: Features(kinds[name](**s), n_channels) for name, s in settings.items()})
 
     @property
-    def parts(self) -> dict[str, Any]:
+    def by_name(self) -> dict[str, Any]:
         return dict(self.items())
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: part.view.settings for name, part in self.parts.items()}
+        return {name: part.view.settings for name, part in self.by_name.items()}
 
     @property
     def widths(self) -> dict[str, int]:
-        return {name: part.width for name, part in self.parts.items()}
+        return {name: part.width for name, part in self.by_name.items()}
 
     @property
     def views(self) -> list[View]:
-        return [part.view for part in self.parts.values()]
+        return [part.view for part in self.by_name.values()]
 
     @property
     def patch_texture(self) -> Texture | None:
         """The texture view, if it is pooled by patch."""
-        view = self.parts["texture"].view if "texture" in self else None
+        view = self.by_name["texture"].view if "texture" in self else None
         return view if view and view.stride else None
 
     def pool_by_patch(self, design: BackboneConfig) -> None:
         """Before `fit`, pool the texture view by the patches of a network that can read it."""
         if "texture" in self and design.embedding == "texture" and design.pooling != "flatten":
-            view = self.parts["texture"].view
+            view = self.by_name["texture"].view
             if (view.n_streams, view.dilations) == (design.n_channels, design.dilations):
                 view = Texture(view.n_streams, view.dilations, design.stride)
                 self["texture"] = Features(view, design.n_channels)
@@ -166,20 +167,20 @@ class FeatureSet(nn.ModuleDict):
             lost = torch.cat([scaler.screen.load(panel, i).lost for i in panel.chunks()])  # type: ignore[misc]
             lost = lost[torch.from_numpy(~panel.is_empty[np.concatenate([*panel.chunks()])])]
         axes = _principal_axes(sample)
-        for part in self.to(scaler.device).eval().parts.values():
+        for part in self.to(scaler.device).eval().by_name.values():
             part.fit_view(sample, axes, lost)
         raw = self._raw(panel, scaler)
-        return {name: part.fit(raw[name]) for name, part in self.parts.items()}
+        return {name: part.fit(raw[name]) for name, part in self.by_name.items()}
 
     @torch.no_grad()
     def describe(self, panel: Panel, scaler: Scaler) -> dict[str, Tensor]:
         """Return the cases' features."""
         raw = self._raw(panel, scaler) if self else {}
-        return {name: part.transform(raw[name]) for name, part in self.parts.items()}
+        return {name: part.transform(raw[name]) for name, part in self.by_name.items()}
 
     def _raw(self, panel: Panel, scaler: Scaler) -> dict[str, Tensor]:
         def raw(batch: Screened) -> Tensor:
-            return torch.cat([part.raw(batch) for part in self.parts.values()], 1)
+            return torch.cat([part.raw(batch) for part in self.by_name.values()], 1)
 
         memory.check_views(self.views, panel, scaler.device)
         max_steps = memory.prediction_steps(self.views, panel, scaler.device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..nn.backbone import FLOATS_PER_VALUE
-from ..nn.series import Padded, resample, standardize, step_counts, zero_steps
+from ..nn.series import Padded, hold_ends, resample, standardize, step_counts, zero_steps
 
 
 class View(nn.Module):
@@ -87,3 +87,30 @@ class Statistics(View):
             memory = memory + (now * earlier).sum(2).abs() / len(self.LAGS)
         logs = (torch.stack([*sizes, memory], 2) / counts + 0.01).log()
         return torch.cat([level, logs, resample(scores, lengths, self.POINTS)], 2)
+
+
+class Summary(View):
+    """For series with many gaps: the first, last, extreme and mean readings, and when they came."""
+
+    PER_STREAM, max_streams = 14, 2**31
+
+    def __init__(self, n_streams: int) -> None:
+        super().__init__(n_streams)
+        self.width = n_streams * self.PER_STREAM
+
+    def forward(self, x: Tensor, lengths: Tensor | None, held: Tensor | None = None) -> Tensor:
+        """`held` marks the readings. Bridging adds no extreme, and repeats the first and last."""
+        read = zero_steps(
+            torch.ones_like(x) if held is None else held.to(x.dtype).expand_as(x), lengths
+        )
+        x, count, n_steps = hold_ends(x, lengths), read.sum(2), step_counts(x, lengths)[:, 0]
+        values = [
+            x[..., 0],
+            x[..., -1],
+            x.amin(2),
+            x.amax(2),
+            (x * read).sum(2) / count.clamp(min=1),
+        ]
+        places = torch.arange(1, x.shape[2] + 1, device=x.device) * read
+        times = [count.log1p(), count / n_steps, places.amax(2) / n_steps, places.amax(2).log1p()]
+        return torch.stack([*values, *map(abs, values), *times], 2)

@@ -11,7 +11,7 @@ from tests.helpers import small, waves
 from tests.saved import variants
 
 HERE = Path(__file__).parent
-NAMES = [name for name in gtnkron.__all__ if not name.endswith("Warning")]
+NAMES = [name for name in gtnkron.__all__ if name[0].isupper() and not name.endswith("Warning")]
 
 
 def training_data(name, seed=0):

@@ -1,0 +1,340 @@
+"""Put channels that have their own times, or hold states, on one grid.
+
+The grid's step is the usual interval of the fastest channel. A step without a reading is NaN, and
+the readings within one step are averaged. Each state becomes a channel of zeros and ones, and a
+last channel counts the readings that follow no clock.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.memory import free_memory
+from ..data.panel import Blanked, Clock, Grid, Panel, some_of
+from ..data.schema import Schema
+from ..exceptions import UnusableInputWarning, name_cases, warn
+from .arrays import case_ids, is_collection
+from .foreign import convert_case
+from .frames import (
+    NOT_A_SERIES,
+    Readings,
+    check_levels,
+    column_names,
+    from_nested,
+    is_long,
+    is_nested,
+    objects,
+    one_channel_each,
+)
+from .numbers import holds_numbers
+from .timeline import Times, is_uneven, read_times, steady_period, without_jitter
+
+# So many cases decide whether X has its own times, and whether a channel follows a clock.
+N_CASES = 32
+# A stretch without any reading grows as the log of its length, past so many steps.
+LONG_GAP = 8
+MAX_STATES = 64
+
+
+class Channel(NamedTuple):
+    """One channel's readings in all cases, by case and then by time."""
+
+    cases: np.ndarray
+    times: np.ndarray
+    values: np.ndarray
+    stamps: pd.Index
+    """The times as the user gave them."""
+
+    def of_cases(self) -> Iterator[slice]:
+        return starmap(slice, pairwise([0, *np.flatnonzero(np.diff(self.cases, append=-1)) + 1]))
+
+
+def has_own_times(X: Any) -> bool:
+    """Whether X holds states, or times that no one grid can stand for."""
+    if is_nested(X):
+        X = one_channel_each(X.iloc[some_of(len(X), N_CASES)])
+        cells = [
+            cell for cell in X.to_numpy().flat if pd.api.types.is_list_like(cell) and len(cell)
+        ]
+        if not all(isinstance(cell, pd.Series | Readings) for cell in cells):
+            return False
+        times = [
+            read_times(cell.index, "a cell of X")
+            for cell in objects(cells)[some_of(len(cells), 100)]
+        ]
+        try:
+            from_nested(X.iloc[some_of(len(X), 8)], None, None)
+        except ValueError:
+            return all(times) or not all(holds_numbers(cell.values) for cell in cells)
+        has_ties = any(isinstance(c, Readings) and not c.index.is_unique for c in cells)
+        return has_ties or is_uneven(times)
+    frames = _frames(X, N_CASES)
+    has_text = any(
+        not holds_numbers(f[name]) for f in frames for name in f.select_dtypes(exclude="number")
+    )
+    return has_text or is_uneven([read_times(frame.index, "a case") for frame in frames])
+
+
+def _frames(X: Any, n_cases: int = sys.maxsize) -> list[pd.DataFrame]:
+    """Return a frame for each case, or for a sample of them, if X has that form."""
+    if is_long(X) and isinstance(X, pd.DataFrame):
+        check_levels(X)
+        codes = pd.factorize(X.index.codes[0])[0]
+        kept = np.isin(codes, some_of(codes.max() + 1, n_cases))
+        return [f.droplevel(0).rename_axis("time") for _, f in X[kept].groupby(codes[kept])]
+    if not (is_collection(X) and len(X)):
+        return []
+    items = [convert_case(case) for case in objects(X)[some_of(len(X), n_cases)]]
+    is_frames = all(isinstance(item, pd.DataFrame | pd.Series) for item in items)
+    return list(map(pd.DataFrame, items)) if is_frames else []
+
+
+def read_channels(X: Any, missing_values: tuple[float, ...]) -> tuple[dict[str, Channel], str, Any]:
+    """Return the channels without their missing values, the unit of time, and the case ids."""
+    if isinstance(X, pd.DataFrame) and not is_long(X):
+        X = one_channel_each(X)
+        columns = dict(zip(column_names(X.columns, "X"), X.to_numpy(object).T, strict=True))
+    elif frames := _frames(X):
+        named = [frame.set_axis(column_names(frame.columns, "A case"), axis=1) for frame in frames]
+        names = dict.fromkeys(name for frame in named for name in frame.columns)
+        columns = {name: [frame.get(name, np.nan) for frame in named] for name in names}
+    else:
+        raise ValueError(
+            "The model was fitted on readings with their own times, and X has none. Pass frames "
+            "with a time index, or what gtnkron.from_table returns."
+        )
+    ids = pd.RangeIndex(len(X)) if (ids := case_ids(X)) is None else ids
+    parts = {name: _gather(cells, name, ids) for name, cells in columns.items()}
+    stamps = [own[1] for own in parts.values() if len(own[1])] or [pd.Index([], float)]
+    if (times := read_times(stamps[0].append(stamps[1:]).rename("time"), "X")) is None:
+        raise ValueError("The times of X are of different kinds. Give all as dates, or as numbers.")
+    channels, stop = {}, 0
+    for name, (cases, own, values) in parts.items():
+        start, stop = stop, stop + len(cases)
+        values = _typed(values, cases, name, ids, missing_values)
+        channel = Channel(cases, times.values[start:stop], values, own)
+        order = np.flatnonzero(pd.notna(values))
+        if ((np.diff(channel.times) < 0) & (np.diff(cases) == 0)).any():
+            order = order[np.lexsort((channel.times[order], cases[order]))]
+        channels[name] = Channel._make(field[order] for field in channel)
+    return channels, "units" if times.unit == "ticks" else times.unit or "s", ids
+
+
+def _gather(cells: Any, name: str, ids: pd.Index) -> tuple[np.ndarray, pd.Index, np.ndarray]:
+    """Return the case, the time and the value of each of a channel's readings."""
+    sizes, times, values = np.zeros(len(cells), int), [], []
+    for i, cell in enumerate(cells):
+        if type(cell) is Readings or (isinstance(cell, pd.Series) and len(cell)):
+            sizes[i] = len(cell.values)
+            times.append(cell.times if type(cell) is Readings else cell.index.values)
+            values.append(cell.values)
+        elif np.size(cell) and (np.ndim(cell) or pd.notna(cell)):
+            raise ValueError(
+                f"Case {ids[i]} has no times in {name!r}. Give it a Series with a time index."
+                if np.ndim(cell)
+                else NOT_A_SERIES.format(ids[i], name)
+            )
+    stamps = pd.Index(np.concatenate(times or [[]]))
+    return np.arange(len(cells)).repeat(sizes), stamps, np.concatenate(values or [[]])
+
+
+def _typed(
+    values: np.ndarray,
+    cases: np.ndarray,
+    name: str,
+    ids: pd.Index,
+    missing_values: tuple[float, ...],
+) -> np.ndarray:
+    """Return floats, or else states as text. Either has NaN for what is missing."""
+    if values.dtype.kind not in "fiub":
+        places, distinct = pd.factorize(values)
+        numbers = pd.to_numeric(pd.Series(distinct.astype(object)), errors="coerce").to_numpy(float)
+        if np.isnan(numbers).all() and len(distinct):
+            return np.append(distinct.astype(str).astype(object), np.nan)[places]
+        if (is_text := np.append(np.isnan(numbers), False)[places]).any():
+            raise ValueError(
+                f"Case {ids[cases[is_text.argmax()]]} has {values[is_text.argmax()]!r} among the "
+                f"numbers of {name!r}. Replace it with NaN or, if all are states, give each a name."
+            )
+        values = np.append(numbers, np.nan)[places]
+    values = np.asarray(Blanked(values, missing_values), float)
+    if np.isinf(values).any():
+        raise ValueError(
+            f"Case {ids[cases[np.isinf(values).argmax()]]} has inf in channel {name!r}. Replace it "
+            "with NaN, or name it in missing_values, to treat it as missing."
+        )
+    return values
+
+
+def find_grid(channels: dict[str, Channel], unit: str) -> Grid:
+    """Find each channel's clock or states. Those of numbers come first, the busiest first."""
+    periods, states, intervals = {}, {}, []
+    names = sorted(
+        channels, key=lambda k: (channels[k].values.dtype == object, -len(channels[k].cases), k)
+    )
+    busiest = max(len(channel.cases) for channel in channels.values())
+    for name in names:
+        own, spans = channels[name], list(channels[name].of_cases())
+        gaps = np.diff(own.times)[(np.diff(own.cases) == 0) & (np.diff(own.times) > 0)]
+        some = [
+            Times(unit, np.unique(own.times[s]))
+            for s in objects(spans)[some_of(len(spans), N_CASES)]
+        ]
+        is_long_enough = len(gaps) >= 4 * len(spans) > 0
+        periods[name] = (is_long_enough and steady_period(some, 0.9, 0.1)) or 0.0
+        if periods[name] or (len(gaps) and len(own.cases) == busiest):
+            intervals.append(periods[name] or float(np.median(gaps)))
+        states[name] = tuple(sorted(set(own.values))) if own.values.dtype == object else ()
+        if len(states[name]) > MAX_STATES:
+            raise ValueError(
+                f"The channel {name!r} holds {len(states[name]):,} different texts, such as "
+                f"{states[name][0]!r}; the limit is {MAX_STATES} states. Drop it, merge its rare "
+                "states or, if it holds the time, move it to the index."
+            )
+    step = min(intervals, default=1.0)
+    return Grid(unit, step, tuple(names), tuple(periods.values()), tuple(states.values()))
+
+
+def to_panel(channels: dict[str, Channel], unit: str, ids: Any, grid: Grid, static: bool) -> Panel:
+    """A case without readings is one missing step, if it has `static` columns."""
+    _check_channels(channels, unit, grid)
+    columns, edges = _columns(channels, grid, ids)
+    n_steps, owners = int(edges[-1]), np.arange(len(ids)).repeat(np.diff(edges))
+    if (size := 8 * grid.n_rows * n_steps) > free_memory(torch.device("cpu")) / 2:
+        raise MemoryError(
+            f"X needs {size / 1e9:,.1f} GB, for {grid.n_rows:,} channels at the fastest rate; "
+            "the limit is half of the free memory. Pass fewer cases, drop rare channels, or lower "
+            "the fastest one's rate."
+        )
+    rows, counts, is_read = [], np.zeros(n_steps), np.zeros(len(ids), bool)
+    for name, period, states in zip(grid.names, grid.periods, grid.states, strict=True):
+        own, at = channels.get(name), columns.get(name, np.zeros(0, int))
+        values = np.zeros(0) if own is None or not len(at) else own.values
+        is_read[owners[at]] = True
+        counts += 0 if period else np.bincount(at, minlength=n_steps)
+        rows += (
+            _state_rows(values, at, states, owners, name, ids)
+            if states
+            else [_means(values, at, n_steps)]
+        )
+    if not (static or is_read.all()):
+        raise ValueError(f"Case {ids[is_read.argmin()]} has no readings. Remove it.")
+    rows += [np.where(is_read[owners], counts, np.nan).astype("f4")] * (not all(grid.periods))
+    cases = np.split(np.stack(rows), edges[1:-1], 1)
+    return Panel(cases, np.arange(len(ids)), np.diff(edges), grid.row_names, True, grid=grid)
+
+
+def _check_channels(channels: dict[str, Channel], unit: str, grid: Grid) -> None:
+    states = dict(zip(grid.names, grid.states, strict=True))
+    for name, own in ((name, own) for name, own in channels.items() if len(own.cases)):
+        if name not in states:
+            raise ValueError(
+                f"X has the column {name!r}, which the model was not fitted with. Drop it."
+            )
+        if (own.values.dtype == object) != bool(states[name]):
+            kind = "states" if states[name] else "numbers"
+            raise ValueError(
+                f"The channel {name!r} held {kind} at fit, and now has {own.values[0]}."
+            )
+        if unit != grid.unit:
+            raise ValueError(
+                f"The times of X are in {unit}, but those of training were in {grid.unit}."
+            )
+
+
+def _columns(
+    channels: dict[str, Channel], grid: Grid, ids: Any
+) -> tuple[dict[str, Any], np.ndarray]:
+    """Lay all cases end to end. Return each reading's column there, and the cases' edges."""
+    origins, keys = np.full(len(ids), np.nan), {}
+    for name, period in zip(grid.names, grid.periods, strict=True):
+        if (own := channels.get(name)) is None or not len(own.cases):
+            continue
+        # Time counts from the busiest channel's first reading, so no other's jitter can move it.
+        firsts = np.flatnonzero(np.diff(own.cases, prepend=-1))
+        firsts = firsts[np.isnan(origins[own.cases[firsts]])]
+        origins[own.cases[firsts]] = own.times[firsts]
+        times = own.times - origins[own.cases]
+        for span in own.of_cases() if period else ():
+            owner = f"The channel {name!r} of case {ids[own.cases[span.start]]}"
+            times[span] = without_jitter(times[span], Clock(grid.unit, period), owner)
+        keys[name] = (own.cases << 38) + np.floor(times / grid.step + 0.5).clip(
+            -(2**36), 2**36
+        ).astype(int)
+    places, steps = pd.factorize(
+        np.concatenate([*keys.values(), np.arange(len(ids)) << 38]), sort=True
+    )
+    gaps, is_first = np.diff(steps), np.diff((steps + 2**37) >> 38, prepend=-1) > 0
+    gaps = np.minimum(gaps, LONG_GAP * (1 + np.log(gaps.clip(min=LONG_GAP) / LONG_GAP))).astype(int)
+    columns = np.append(0, np.where(is_first[1:], 1, gaps).cumsum())
+    parts = np.split(columns[places], np.cumsum([len(own) for own in keys.values()], dtype=int))
+    return dict(zip(keys, parts, strict=False)), np.append(columns[is_first], columns[-1] + 1)
+
+
+def _means(values: np.ndarray, columns: np.ndarray, n_steps: int) -> np.ndarray:
+    """Use float32, unless a large offset would leave too few of its digits."""
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(columns, values, n_steps) / np.bincount(columns, None, n_steps)
+    return (
+        means if len(values) and 0 < np.ptp(values) < 1e-3 * abs(values[0]) else means.astype("f4")
+    )
+
+
+def _state_rows(
+    values: np.ndarray,
+    at: np.ndarray,
+    states: Sequence[str],
+    owners: np.ndarray,
+    name: str,
+    ids: Any,
+) -> list[np.ndarray]:
+    """A state holds until the case's next one. One that is new is in none of the rows."""
+    codes = pd.Index(states).get_indexer(values)
+    if (codes < 0).any():
+        cases = ids[np.unique(owners[at[codes < 0]])].tolist()
+        warn(
+            f"{name_cases(cases)} have states in {name!r} that the model has not learned: "
+            f"{sorted(set(values[codes < 0]))[:20]}. They count as none of its states.",
+            UnusableInputWarning,
+        )
+    rows = pd.DataFrame(
+        {i: _means(1.0 * (codes == i), at, len(owners)) for i in range(len(states))}
+    )
+    return list(rows.groupby(owners).ffill().to_numpy().T)
+
+
+def shares_by_reading(X: Any, schema: Schema, cases: list[np.ndarray]) -> pd.DataFrame:
+    """From each case's (rows, steps) shares, return a Series for each of its channels.
+
+    A step's share goes to the channel's nearest reading. The count's goes to all that it counts.
+    """
+    grid, (channels, _, ids) = Grid(*schema.grid), read_channels(X, schema.missing_values)
+    (columns, edges), shares = _columns(channels, grid, ids), np.hstack(cases)
+    periods = dict(zip(grid.names, grid.periods, strict=True))
+    n_counted: Any = sum(
+        np.bincount(channels[k].cases, None, len(ids)) for k in columns if not periods[k]
+    )
+    rows = dict(
+        zip(
+            grid.names,
+            np.split(shares, np.cumsum([len(s) or 1 for s in grid.states])),
+            strict=False,
+        )
+    )
+    cells = {name: np.full(len(ids), np.nan, object) for name in channels}
+    for name, own in channels.items():
+        for span in own.of_cases():
+            case, (at, places, ties) = (
+                own.cases[span.start],
+                np.unique(columns[name][span], False, True, True),
+            )
+            borders = np.r_[edges[case], (at[:-1] + at[1:]) // 2 + 1, edges[case + 1]]
+            values = (np.diff(np.append(0, rows[name].sum(0).cumsum())[borders]) / ties)[places]
+            values += 0 if periods[name] else cases[case][-1].sum() / n_counted[case]
+            cells[name][case] = pd.Series(values, own.stamps[span])
+    return pd.DataFrame(cells, ids)
