@@ -148,6 +148,8 @@ def weigh_parts(
         trust = evidence.credibility(evidence.best_gain(own)[0] * own, 1)
     prior, stacked = prior_weights(model, trust), torch.stack(list(shifts.values()))
     weights = stack(evidence, stacked, np.array([prior[name] for name in shifts]))
+    if not model.task.has_logits and len(weights) > 1:  # The final networks fit better than these.
+        weights /= max(weights.sum(), 1)
     model.weights = prior | dict(zip(shifts, weights.tolist(), strict=True))
     return HeldOut(data, _mix(weights, stacked))
 
