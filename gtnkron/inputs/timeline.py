@@ -126,7 +126,7 @@ def steady_period(cases: list[Times], share: float, tolerance: float) -> float |
     """Return the usual interval between rows, if this share of the cases keeps that pace."""
     own = [_Intervals(times) for times in cases if len(times.values) > 3]
     for kind in ("even", "timetable"):
-        periods = np.array([i.period or i.gaps.mean() for i in own if i.pace == kind])
+        periods = np.array([i.gaps.mean() for i in own if i.pace == kind])
         usual = float(np.median(periods)) if len(periods) else 0.0
         if usual and np.sum(abs(periods / usual - 1) < tolerance) >= share * len(own):
             return usual
@@ -145,7 +145,14 @@ def without_jitter(times: np.ndarray, clock: Clock, owner: str) -> np.ndarray:
     distinct, places = np.unique(times, return_inverse=True)
     if len(distinct) < 2 or not (intervals := _Intervals(Times(clock.unit, distinct))).pace:
         return times
-    counts = intervals.counts(clock, owner, "the training data has")
+    own = Clock(clock.unit, intervals.period or intervals.gaps.mean())
+    error = abs(math.log(own.period / clock.period)) - 0.4 / len(distinct)
+    if error > 3 * TOLERANCE and len(distinct) > EVIDENCE:
+        raise ValueError(f"{owner} has {own}, but the training data has {clock}. Resample it.")
+    if error > TOLERANCE:
+        return times
+    counts = intervals.fit(own.period)[1] if intervals.period else None
+    counts = intervals.rounded[1] if intervals.rounded else counts
     ticks = places if counts is None else np.append(0, counts.cumsum())[places]
     return clock.period * (ticks + round(times[0] / clock.period))
 
@@ -204,7 +211,7 @@ class _Intervals:
         if self.is_even:
             return None if _wanders(self.gaps) else float(self.gaps.mean())
         usual = self.gaps[self.gaps < 1.5 * np.quantile(self.gaps, 0.25)]
-        period, counts = self._fit(float(np.median(usual)))
+        period, counts = self.fit(float(np.median(usual)))
         single = self.gaps[counts == 1]
         share = len(single) / len(counts)
         # Rows that are lost at random leave mostly single steps, and, if many are, longer holes.
@@ -220,7 +227,7 @@ class _Intervals:
                 f"{owner} has repeated times, and its rows are out of order. Sort it, or drop "
                 "its index with reset_index(drop=True). Local times may need their time zone."
             )
-        counts = self.counts(clock, owner, source) if clock and clock.period else None
+        counts = self._counts(clock, owner, source) if clock and clock.period else None
         if counts is None and self.order is None:
             return None
         steps = np.arange(len(self.gaps) + 1) if counts is None else np.append(0, counts.cumsum())
@@ -231,7 +238,7 @@ class _Intervals:
             )
         return steps if self.order is None else steps[self.order.argsort()]
 
-    def counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
+    def _counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
         """Return the clock's periods in each interval, or None if there is one in each."""
 
         def agrees(period: float | None, tolerance: float = TOLERANCE) -> bool:
@@ -250,7 +257,7 @@ class _Intervals:
         # A case may have too few skips to show a rounded clock that the others have shown.
         if self.gaps.min() < 0.995 * clock.period and _is_rounding(self.gaps, clock.period):
             return None
-        period, counts = self._fit(clock.period)
+        period, counts = self.fit(clock.period)
         if agrees(period) and (counts.min() == 1 or len(counts) < EVIDENCE):
             return counts if counts.max() > 1 else None
         own = self.period or float(np.median(self.gaps) or self.gaps.mean())
@@ -262,7 +269,7 @@ class _Intervals:
             "rate, or drop its index with reset_index(drop=True) to take each row as one step."
         )
 
-    def _fit(self, period: float) -> tuple[float | None, np.ndarray]:
+    def fit(self, period: float) -> tuple[float | None, np.ndarray]:
         """Return the period of a grid near this one, if any, and the steps in each interval."""
         for _ in range(2):
             exact = self.gaps / period
