@@ -13,6 +13,7 @@ from . import (
     report,
     segmenting,
     speed,
+    steps,
     tasks,
 )
 
@@ -37,7 +38,7 @@ command.add_argument("--seeds", nargs="+", type=int, help="run only these")
 command.add_argument("--jobs", type=int, default=1, help="fits to run at once")
 command.set_defaults(main=accuracy.main)
 
-for module in (tasks, faults, novelty, knowledge, readings, segmenting):
+for module in (tasks, faults, novelty, knowledge, readings, steps, segmenting):
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, parents=[running], help=module.__doc__)
     command.add_argument("--datasets", nargs="+", help="run only these")

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from . import knowledge, models, published, readings, segmenting, speed_map, store, tables
+from . import knowledge, models, published, readings, segmenting, speed_map, steps, store, tables
 from .datasets import LONG, SHORT, UCR
 
 # A page marks the place of a table with two comments.
@@ -39,6 +39,8 @@ def main(args: Namespace) -> None:
         found |= dict(knowledge.tables(known))
     if len(timed := store.read(args.results / "readings.jsonl")):
         found |= dict(readings.tables(timed))
+    if len(stepwise := store.read(args.results / "steps.jsonl")):
+        found |= dict(steps.tables(stepwise))
     if len(faults):
         found["faults"] = tables.fault_table(faults)
     if len(cuda_runs):

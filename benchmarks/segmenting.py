@@ -89,7 +89,7 @@ def _accuracy(predicted: Any, y: Any) -> float:
     return 100 * float(np.mean(np.equal(*_labelled(predicted, y))))
 
 
-def _bouts(x: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def cut_bouts(x: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Cut a recording into its runs of one label, and drop what is unlabelled."""
     edges = runs(np.nan_to_num(labels, nan=-1))[1:-1]
     parts = zip(np.split(x, edges, 1), np.split(labels, edges), strict=True)
@@ -99,7 +99,7 @@ def _bouts(x: np.ndarray, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarr
 def _offline(model: Any, predicted: Any, X: Any, y: Any, name: str) -> Iterator[tuple[str, float]]:
     yield "as recorded", _accuracy(predicted, y)
     yield "macro F1", 100 * f1_score(*_labelled(predicted, y), average="macro")
-    rng, bouts = np.random.default_rng(0), list(map(_bouts, X, y, strict=True))
+    rng, bouts = np.random.default_rng(0), list(map(cut_bouts, X, y, strict=True))
     shuffled = [[own[i] for i in rng.permutation(len(own))] for own in bouts]
     X, y = ([np.hstack([bout[part] for bout in own]) for own in shuffled] for part in (0, 1))
     yield "bouts shuffled", _accuracy(model.predict(X), y)

@@ -15,7 +15,7 @@ STRETCH = 1000
 CYCLES, MAX_LIFE = 30, 125
 
 
-def _recordings(path: Path, split: str) -> Part:
+def recordings(path: Path, split: str) -> Part:
     with np.load(path) as file:
         X, lengths, y = (file[f"{part}_{split}"] for part in ("X", "len", "y"))
     cases = [x[:, :n].astype(np.float32) for x, n in zip(X, lengths, strict=True)]
@@ -24,7 +24,7 @@ def _recordings(path: Path, split: str) -> Part:
 
 def hapt(folder: Path, split: str) -> Part:
     """Recordings with a label for each step, and NaN where there is none."""
-    X, y = _recordings(folder / "tasks" / "HAPT.npz", split)
+    X, y = recordings(folder / "tasks" / "HAPT.npz", split)
     return X, [np.where(labels > 0, labels, np.nan) for labels in y]
 
 
@@ -77,7 +77,7 @@ def hapt_stretches(folder: Path, split: str) -> Part:
 
 def cmapss(folder: Path, split: str) -> Part:
     """Windows of an engine's cycles and its life left: all in training, the last in the test."""
-    X, y = _recordings(folder / "tasks" / "CMAPSS.npz", split)
+    X, y = recordings(folder / "tasks" / "CMAPSS.npz", split)
     cut = [windows(x, CYCLES, 1)[None if split == "train" else -1 :] for x in X]
     left = [life + np.arange(len(own))[::-1] for own, life in zip(cut, y, strict=True)]
     return np.concatenate(cut), np.concatenate(left).clip(max=MAX_LIFE).astype(float)
@@ -85,7 +85,7 @@ def cmapss(folder: Path, split: str) -> Part:
 
 def cmapss_engines(folder: Path) -> np.ndarray:
     """The engine of each training window."""
-    X, _ = _recordings(folder / "tasks" / "CMAPSS.npz", "train")
+    X, _ = recordings(folder / "tasks" / "CMAPSS.npz", "train")
     return np.repeat(np.arange(len(X)), [x.shape[1] - CYCLES + 1 for x in X])
 
 
@@ -102,7 +102,7 @@ def tecator(folder: Path, split: str) -> Part:
 
 
 def _classified(name: str, folder: Path, split: str) -> Part:
-    return _recordings(folder / f"{name}.npz", split)
+    return recordings(folder / f"{name}.npz", split)
 
 
 LOADERS: dict[str, Callable[[Path, str], Part]] = {

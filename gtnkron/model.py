@@ -72,6 +72,7 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.schema, self.task, self.scaler = schema, task, scaler
+        scaler.screen.is_causal = task.is_causal
         self.features, self.networks = features, networks
         self.ridges = Ridges({}, {}, task.n_outputs) if features else None
         self.conformal: Any = None

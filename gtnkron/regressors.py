@@ -16,7 +16,7 @@ from .estimators.architectures import GTNMixin, KronTimeMixin
 from .estimators.cases import CaseEstimator
 from .estimators.compat import SktimeMixin
 from .estimators.docstrings import with_shared_docs
-from .inputs.labels import check_order, check_weights
+from .inputs.labels import as_labels, check_order, check_weights
 from .preprocessing.scaling import Mapped, Scaler, map_cases
 from .preprocessing.screen import Screened
 from .tasks import Regression, Task
@@ -46,9 +46,7 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
         intervals = model.conformal
         bounds = intervals.bounds(coverage)
         mapped = self._map(X, lambda b: intervals(model.answer(b), b, bounds), "no bounds")
-        ends = model.task.restore(mapped.rows.mT).mT.numpy()
-        ends[np.isnan(ends).any(2) | ~mapped.usable[:, None]] = -np.inf, np.inf
-        return model.task.shaped(ends)
+        return self._task.shaped(self._task.restore_intervals(mapped.rows, mapped.usable))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, multioutput: Any = "uniform_average"
@@ -94,6 +92,10 @@ class Regressor(SktimeMixin, RegressorMixin, CaseEstimator, BaseRegressor):
 
     def _check_targets(self, panel: Panel, y: Any, sample_weight: Any) -> None:
         """Refuse a code such as -999, which would outweigh all other cases in a squared loss."""
+        if np.ndim(as_labels(y)) in (1, 2) and len(as_labels(y)) == panel.lengths.sum() != len(
+            panel
+        ):
+            raise ValueError("y has a number for each step of X. Use KronTimeStepRegressor.")
         values = read_numbers(y, len(panel), "y")
         counted = check_weights(sample_weight, len(panel)) > 0
         for column in np.where(counted, values.T, np.nan):

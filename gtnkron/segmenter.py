@@ -20,7 +20,8 @@ from .nn.attention import SHORT_ROW
 from .nn.backbone import BackboneConfig
 from .parameters import WHOLE
 from .stream import Stream
-from .tasks.segmentation import Segmentation, factorize_labels, row_steps
+from .tasks.segmentation import Segmentation, factorize_labels
+from .tasks.steps import row_steps
 from .training.devices import inference
 from .windows import Answer, Windowed, smoothed_codes, warn_of_faults
 
@@ -129,7 +130,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         """
         items = recordings.as_recordings(X)
         results = [answer.probabilities[answer.steps] for answer in self._answers(items)]
-        return _like(X, items, results, lambda p, i: pd.DataFrame(p, i, self.classes_, copy=False))
+        return recordings.like(X, items, results, self.classes_)
 
     def predict(self, X: Any) -> Any:
         """Return each recording's label for each step.
@@ -146,7 +147,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         """
         items = recordings.as_recordings(X)
         results = [self.classes_[self._codes(answer)] for answer in self._answers(items)]
-        return _like(X, items, results, pd.Series)
+        return recordings.like(X, items, results)
 
     def predict_segments(self, X: Any) -> pd.DataFrame:
         """Return a table with a row for each run of one predicted label.
@@ -168,13 +169,13 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
             confidence = answer.probabilities[answer.steps][np.arange(len(codes)), codes]
             codes = np.where(answer.answered[answer.steps], codes, -1)
             tables.append(recordings.segments(index, codes, confidence, self.classes_, hole))
-        ids = X.index.unique(0) if recordings.is_long(X) else range(len(tables))
-        return pd.concat(tables, keys=ids, names=["case"]).reset_index(0).reset_index(drop=True)
+        return recordings.joined(X, tables)
 
     def novelty(self, X: Any) -> Any:
         """Return a score for each step: larger is less like the labelled training data.
 
-        It judges the half window around the step. About one in twenty steps of new
+        It judges the half window around the step, so it looks ahead; `SeriesDetector` does not.
+        About one in twenty steps of new
         recordings like those in training scores above ``novelty_threshold_``. The scores come in
         the form that `predict` gives.
 
@@ -187,7 +188,7 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         panel, windowed = self._read(items), self._predictor(self._placed_model())
         with inference(windowed.model.device):
             scores = [windowed.novelty(panel, i)[row_steps(panel, i)] for i in range(len(panel))]
-        return _like(X, items, scores, pd.Series)
+        return recordings.like(X, items, scores)
 
     def stream(self, delay: int | None = None, *, probabilities: bool = False) -> Stream:
         """Return a `Stream`, which labels a recording chunk by chunk as it arrives.
@@ -280,21 +281,9 @@ class KronTimeSegmenter(KronTimeMixin, NeuralEstimator):
         super()._adopt(model)
         self.classes_, self.window_ = self._task.classes, self._task.window
         self.resolved_params_["context"] = self.window_
+        self.novelty_threshold_ = float(model.novelty.threshold)
 
 
 def _with_labels(X: Any, y: Any, name: str) -> tuple[Any, list[np.ndarray]]:
     items = recordings.as_recordings(X)
     return items, recordings.row_labels(X, items, y, name)
-
-
-def _like(X: Any, items: Any, results: list[np.ndarray], with_index: Any) -> Any:
-    """Put each recording's result, which has an entry for each row, on the index that X has."""
-    if recordings.is_long(X):
-        rows = np.argsort(pd.factorize(X.index.codes[0])[0], kind="stable")
-        return with_index(np.concatenate(results)[rows.argsort()], X.index)
-    if not isinstance(items, list):
-        return results
-    return [
-        with_index(result, item.index) if recordings.has_index(item) else result
-        for result, item in zip(results, items, strict=True)
-    ]

@@ -185,6 +185,10 @@ class SeriesEncoder(TransformerMixin, SeriesEstimator, SktimeOperand):
         model.novelty.to(device)
         return model
 
+    def _adopt(self, model: Encoding) -> None:
+        super()._adopt(model)
+        self.novelty_threshold_ = float(model.novelty.threshold)
+
     def _flatten(self) -> Plain:
         model = self._model
         return to_plain(

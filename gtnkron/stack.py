@@ -14,8 +14,8 @@ from .parts.base import HeldOut
 if TYPE_CHECKING:
     from .model import Model
 
-# The networks' weight beside the ridges, before any evidence.
-NETWORKS = 0.4
+# The ridges' weight beside the networks before any evidence, if they have read all the cases.
+RIDGES = 0.6
 # Moving the weights from their prior by as much as their sum costs so many nats. A part alone has
 # only its temperature to fit, which few cases can tell.
 PULL, PULL_ALONE = 20.0, 4.0
@@ -130,7 +130,8 @@ def weigh_ridges(
 
 def prior_weights(model: Model, trust: float = 1.0) -> dict[str, float]:
     """Return the parts' weights before any evidence, given this `trust` in the networks."""
-    networks = trust * bool(model.networks.members) * (NETWORKS if model.ridges else 1)
+    ridges = RIDGES * model.ridges.share_read**0.5 if model.ridges else 0
+    networks = trust * bool(model.networks.members) * (1 - ridges)
     return {"ridges": 1 - networks if model.ridges else 0.0, "networks": networks}
 
 

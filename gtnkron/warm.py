@@ -34,7 +34,7 @@ FULL_RATE = 3e-3
 # The networks are first tried on at most so many of the cases.
 N_TRIED = 500
 # The parameters that a warm start keeps, besides those of the architecture.
-FIXED = ("pretrained", "ridges", "scale")
+FIXED = ("pretrained", "ridges", "scale", "lookahead")
 
 
 def resume(job: Job, schema: Schema, task: Task, fitted: Model) -> Model:

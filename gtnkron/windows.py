@@ -16,7 +16,8 @@ from .inputs.recordings import runs
 from .model import Model
 from .nn.layers import ceil_div
 from .preprocessing.screen import Screened
-from .tasks.segmentation import Segmentation, cut, row_steps
+from .tasks.segmentation import Segmentation
+from .tasks.steps import cut, row_steps
 
 # A run is brief if its class's shortest segment in training was this many times as long.
 FAR_SHORTER = 3

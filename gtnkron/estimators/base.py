@@ -26,7 +26,7 @@ class SeriesEstimator(CallbackSupportMixin, BaseEstimator):
     _model: Any
     """All that `fit` learned, with its `schema`. It is absent until then."""
     _saved_as: ClassVar[str]
-    device: str | torch.device
+    device: str | torch.device = "cpu"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -51,7 +51,6 @@ class SeriesEstimator(CallbackSupportMixin, BaseEstimator):
         self.channel_names_ = Grid(*schema.grid).names if schema.grid else schema.channel_names
         self.n_channels_ = len(self.channel_names_ or range(schema.n_channels))
         self.n_features_in_ = schema.width or self.n_channels_
-        self.novelty_threshold_ = float(model.novelty.threshold)
         self.__dict__.pop("feature_names_in_", None)
         if schema.columns:
             self.feature_names_in_ = np.array(schema.columns, object)
@@ -73,7 +72,7 @@ class SeriesEstimator(CallbackSupportMixin, BaseEstimator):
         params, (settings, arrays) = self.get_params(deep=False), self._flatten()
         check_params(params)
         params = {name: v for name, v in params.items() if name not in ("callbacks", "device")}
-        if isinstance(params["random_state"], np.random.RandomState):
+        if isinstance(params.get("random_state"), np.random.RandomState):
             params["random_state"] = None
         if is_source(params.get("pretrained")):  # The model has its own copy of what it needs.
             params["pretrained"] = "auto"
@@ -107,7 +106,8 @@ class SeriesEstimator(CallbackSupportMixin, BaseEstimator):
             with ordinary_torch(CPU):
                 saved = migrations.upgrade(saved)
                 check_params(saved.settings["params"])
-                estimator = cls(**saved.settings["params"], device=device)
+                estimator = cls(**saved.settings["params"])
+                estimator.device = device
                 estimator._restore(saved)
         return estimator
 

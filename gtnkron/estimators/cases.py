@@ -187,6 +187,7 @@ class CaseEstimator(NeuralEstimator):
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)
         self.static_names_ = model.schema.static
+        self.novelty_threshold_ = float(model.novelty.threshold)
 
     def _novelty(self, panel: Panel, beyond: np.ndarray | float = 0.0) -> np.ndarray:
         model = self._placed_model()

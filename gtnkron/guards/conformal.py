@@ -4,15 +4,18 @@ import math
 import warnings
 from collections.abc import Iterable
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..data.labelled import Labelled
+from ..data.panel import some_of
 from ..linear import Ridge
 from ..preprocessing.scaling import Scaler, map_cases
 from ..preprocessing.screen import Screened
+from ..tasks.steps import by_step
 from ..views.features import Features
 from ..views.plain import Statistics
 
@@ -104,20 +107,27 @@ class Intervals(Conformal):
         self.register_buffer("bias", torch.zeros(n_outputs))
 
     def fit(self, values: Tensor, ideal: Tensor, data: Labelled, scaler: Scaler) -> None:
+        raw = map_cases(self.statistics.raw, data.panel, scaler).rows
+        self._fit(values, ideal, self.statistics.fit(raw), data.groups)
+
+    def _fit(self, values: Tensor, ideal: Tensor, statistics: Tensor, groups: np.ndarray) -> None:
         errors = (values - ideal).abs()
         # The floor keeps a lucky exact prediction from counting as a far smaller error.
         logs = (errors + errors.nanmean(0) / 2 + 1e-6).log()
         logs = torch.where(logs.isnan(), logs.nanmean(0).nan_to_num(), logs)
         self.knots = values.quantile(torch.linspace(0.05, 0.95, self.N_KNOTS).to(values), 0)
-        statistics = self.statistics.fit(map_cases(self.statistics.raw, data.panel, scaler).rows)
-        groups = data.groups if np.ptp(data.groups) else None
-        ridge = Ridge(self._inputs(values, statistics), logs, groups=groups)
+        ridge = Ridge(
+            self._inputs(values, statistics), logs, groups=groups if np.ptp(groups) else None
+        )
         self.weight, self.bias = ridge.matrix, ridge.intercept
         self.scores = (errors / ridge.held_out.clamp(-20, 20).exp()).nan_to_num(-1)
 
     def forward(self, values: Tensor, batch: Screened, bounds: Tensor) -> Tensor:
         """Return (batch, targets, 2)."""
-        logs = self._inputs(values, self.statistics(batch)) @ self.weight.T + self.bias
+        return self._around(values, self.statistics(batch), bounds)
+
+    def _around(self, values: Tensor, statistics: Tensor, bounds: Tensor) -> Tensor:
+        logs = self._inputs(values, statistics) @ self.weight.T + self.bias
         reach = bounds * logs.clamp(-20, 20).exp()
         return torch.stack([values - reach, values + reach], 2)
 
@@ -128,8 +138,27 @@ class Intervals(Conformal):
         return torch.cat([statistics, 3 * (statistics.shape[1] / ramps.shape[1]) ** 0.5 * ramps], 1)
 
 
+class StepIntervals(Intervals):
+    """For a number at each step, the width follows the prediction alone."""
+
+    MOST_STEPS = 2000
+
+    def fit(self, values: Tensor, ideal: Tensor, data: Labelled, scaler: Scaler) -> None:
+        (steps,) = np.nonzero(data.weights.ravel())
+        steps = steps[some_of(len(steps), self.MOST_STEPS)]
+        values, ideal = (by_step(own)[torch.from_numpy(steps)] for own in (values, ideal))
+        self._fit(values, ideal, self._blank(values), data.groups[steps // data.weights.shape[2]])
+
+    def forward(self, values: Tensor, batch: Any, bounds: Tensor) -> Tensor:
+        return self._around(values, self._blank(values), bounds)
+
+    def _blank(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(values), self.statistics.width)
+
+
 CONFORMAL: dict[str, type[Sets | Intervals]] = {
     "classification": Sets,
     "multilabel": LabelSets,
     "regression": Intervals,
+    "step regression": StepIntervals,
 }

@@ -36,7 +36,8 @@ def as_labels(y: Any) -> np.ndarray:
     if labels.dtype == object and any(map(pd.api.types.is_list_like, labels.flat)):
         raise ValueError(
             "y holds sets of labels. Make it zeros and ones with MultiLabelBinarizer or, if each "
-            "step has a label, use KronTimeSegmenter. Stack rows of numbers with np.stack(y)."
+            "step has a label, use KronTimeSegmenter. For a number at each step, use "
+            "KronTimeStepRegressor. Stack rows of numbers with np.stack(y)."
         )
     # numpy turns a list that mixes text with numbers or NaN into text.
     if labels.dtype.kind == "T" or (labels.dtype.kind == "U" and isinstance(y, list | tuple)):

@@ -13,7 +13,7 @@ import pandas as pd
 from .foreign import Cube, convert, convert_case, convert_targets
 from .frames import Readings, check_levels, is_long, is_nested, objects, one_channel_each
 from .labels import as_labels, check_present
-from .numbers import as_numbers
+from .numbers import as_numbers, holds_numbers
 from .static import check_no_static
 from .timeline import parse_times, read_times
 
@@ -106,6 +106,41 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
     return labels
 
 
+def row_numbers(X: Any, recordings: Any, y: Any, name: str) -> list[pd.DataFrame]:
+    """Return each recording's targets in the order of its rows, with a column for each."""
+    check_present(y, name)
+
+    def aligned(item: Any, index: pd.Index, owner: str) -> pd.DataFrame:
+        item = convert_targets(item)
+        if np.ndim(item) not in (1, 2) or not (len(item) == len(index) or has_index(item)):
+            raise ValueError(
+                f"{owner} has shape {np.shape(item)}, but its recording has {len(index):,} steps. "
+                "Give each step a number or a row of numbers, with NaN for what is not known."
+            )
+        columns = (
+            pd.DataFrame(item).set_axis([0], axis=1) if np.ndim(item) == 1 else pd.DataFrame(item)
+        )
+        table = pd.DataFrame({k: _by_row(own, index, owner) for k, own in columns.items()}, index)
+        if not all(holds_numbers(own) for _, own in table.items()):
+            raise ValueError(
+                f"{owner} does not hold numbers. Convert it with pd.to_numeric or, for a class at "
+                "each step, use KronTimeSegmenter."
+            )
+        table.attrs["is_flat"] = np.ndim(item) == 1
+        return table
+
+    if is_long(X) and (has_index(y) or len(y) == len(X)):
+        return _split(aligned(y, X.index, name))
+    indexes = row_indexes(recordings)
+    if isinstance(y, pd.DataFrame) or _is_flat(y) or len(y) != len(indexes):
+        raise ValueError(
+            f"{name} must hold an item for each of the {len(indexes)} recordings, with numbers for "
+            f"each of its steps. For one recording, pass [X] and [{name}]. For one number a "
+            "recording, use KronTimeRegressor."
+        )
+    return [aligned(item, indexes[i], f"{name}[{i}]") for i, item in enumerate(y)]
+
+
 def _warn_if_isolated(recordings: list[np.ndarray], name: str) -> None:
     """Single labelled steps far apart usually stand for the epochs that start there."""
     known = np.concatenate([pd.notna(labels) for labels in recordings])
@@ -126,8 +161,8 @@ def check_are_classes(labels: np.ndarray, sizes: np.ndarray) -> None:
     many = len(values) > MANY_CLASSES
     message = (
         f"y has {len(values):,} different numbers, which look like a continuous quantity and not "
-        "classes. The segmenter predicts classes: bin the numbers with pd.cut, or give windows to "
-        "a regressor. If they are classes, convert them to text."
+        "classes. The segmenter predicts classes: for a number at each step, use "
+        "KronTimeStepRegressor. If they are classes, convert them to text."
     )
     if (values % 1).any() or (many and np.median(sizes) <= 2):
         raise ValueError(message)
@@ -255,3 +290,26 @@ def segments(
         "confidence": np.add.reduceat(confidence, firsts, dtype=float) / np.diff(edges),
     }
     return pd.DataFrame(table)[codes[firsts] >= 0]
+
+
+def like(X: Any, items: Any, results: list[np.ndarray], columns: Any = None) -> Any:
+    """Put each recording's result, which has an entry for each row, on the index that X has."""
+    if is_long(X):
+        rows = np.argsort(pd.factorize(X.index.codes[0])[0], kind="stable")
+        return with_index(np.concatenate(results)[rows.argsort()], X.index, columns)
+    if not isinstance(items, list):
+        return results
+    pairs = zip(results, items, strict=True)
+    return [with_index(own, item.index, columns) if has_index(item) else own for own, item in pairs]
+
+
+def with_index(values: np.ndarray, index: pd.Index, columns: Any) -> Any:
+    if values.ndim == 1:
+        return pd.Series(values, index)
+    return pd.DataFrame(values.reshape(len(index), len(columns)), index, columns, copy=False)
+
+
+def joined(X: Any, tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Join a table for each recording, under its position or its id in a MultiIndex."""
+    ids = X.index.unique(0) if is_long(X) else range(len(tables))
+    return pd.concat(tables, keys=ids, names=["case"]).reset_index(0).reset_index(drop=True)

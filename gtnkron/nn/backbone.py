@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .embeddings import ConvEmbedding
+from .embeddings import CausalEmbedding, ConvEmbedding
 from .layers import ceil_div
 from .patches import Patches, TextureEmbedding
 from .series import Padded, Series, resample, zero_steps
@@ -62,8 +62,8 @@ class Backbone(nn.Module):
         """Return one of the embeddings of time that either backbone can use, at any length."""
         if self.patches is not None:
             return TextureEmbedding(n_channels, config.d_model, self.patches.width)
-        kind = {"conv": ConvEmbedding, "spectral": SpectralEmbedding}[config.embedding]
-        return kind(n_channels, config.d_model, config.patch_size, config.stride)
+        kinds = {"conv": ConvEmbedding, "spectral": SpectralEmbedding, "causal": CausalEmbedding}
+        return kinds[config.embedding](n_channels, config.d_model, config.patch_size, config.stride)
 
     def embed(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Return (batch, tokens, token_width): the tokens of time as they enter the encoder."""

@@ -1,5 +1,7 @@
 """From series to tokens. An embedding of time gives a token for every `stride` steps."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -103,3 +105,24 @@ class ConvEmbedding(nn.Module):
             zero_steps(3.4 * clock - 1.7, lengths),
         ]
         return torch.cat([view.mT for view in views], 2)
+
+
+class CausalEmbedding(nn.Module):
+    """Embed the steps up to each token's first by dilated convolutions that read no later step."""
+
+    def __init__(self, n_channels: int, d_model: int, patch_size: int, stride: int) -> None:
+        super().__init__()
+        self.patch_size, self.stride = patch_size, stride
+        self.stem = Linear(n_channels * patch_size, d_model)
+        self.blocks: Any = nn.ModuleList(ConvBlock(d_model, dilation) for dilation in (1, 3, 9, 27))
+
+    def forward(self, series: Series) -> Tensor:
+        patches = F.pad(series.values, (self.patch_size - 1, 0)).unfold(
+            2, self.patch_size, self.stride
+        )
+        h = self.stem(patches.transpose(1, 2).flatten(2))
+        h = h + 0.2 * sinusoids(h)
+        for block in self.blocks:  # A centred convolution, delayed by its reach.
+            delayed = block.conv(F.pad(h, (0, 0, block.conv.dilation, 0)))[:, : h.shape[1]]
+            h = h + F.gelu(block.norm(delayed))
+        return h

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .attention import KroneckerAttention
+from .attention import Attention, KroneckerAttention
 from .backbone import Backbone, BackboneConfig
 from .embeddings import PatchEmbedding
 from .encoder import Encoder
@@ -58,7 +58,11 @@ class KronTimeBackbone(Backbone):
             else self.free_embedding(config, sizes[0])
         )
         shared = config.attention == "shared"
-        attention = partial(KroneckerAttention, d_model, config.n_heads, self.levels, shared=shared)
+        attention: Any = partial(
+            KroneckerAttention, d_model, config.n_heads, self.levels, shared=shared
+        )
+        if config.embedding == "causal":
+            attention = partial(Attention, d_model, config.n_heads, causal=True)
         self.encoder = Encoder(attention, config.n_layers, config.d_ff, config.dropout, config.norm)
         self.pooling = (
             WidePooling(config.pooling, n_tokens, d_model)

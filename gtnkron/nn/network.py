@@ -48,6 +48,18 @@ class StepHead(nn.Sequential):
         self.get_parameter("1.bias").data.copy_(outputs)
 
 
+class CausalHead(CaseHead):
+    """Gives (batch, outputs, time), by holding each token's outputs until the next token."""
+
+    def __init__(self, backbone: Backbone, n_outputs: int) -> None:
+        nn.Linear.__init__(self, backbone.token_width, n_outputs)
+        nn.init.zeros_(self.weight)
+
+    def outputs(self, backbone: Backbone, x: Tensor, lengths: Tensor | None) -> list[Tensor]:
+        coarse = self(backbone.tokens(x, lengths)).mT[..., None]
+        return [coarse.expand(-1, -1, -1, backbone.stride).flatten(2)[..., : x.shape[2]]]
+
+
 Head = CaseHead | StepHead
 
 

@@ -95,6 +95,8 @@ class ViewRidge(nn.Module):
 class Ridges(Part):
     """The weighted mean of the views' ridges, calibrated."""
 
+    share_read = 1.0
+    """The share of the training cases that were in their sample."""
     bias: Tensor
     """With the ridges, gives the scores: estimates of the ideal values, less the prior."""
     gain: Tensor
@@ -142,7 +144,7 @@ class Ridges(Part):
         }
         scores = torch.stack([solution.held_out for solution in solutions.values()]).cpu()
         is_inherited = np.isin(list(parts), TRANSFERRED)
-        self.is_inherited = bool(is_inherited.any())
+        self.is_inherited, self.share_read = bool(is_inherited.any()), len(data) / len(cases.data)
         if data.is_scorable.any():
             weights, offset, shifts = stack.weigh_ridges(scores, is_inherited, data, model)
         else:  # Without evidence, a view counts by its size, as small ones separate few classes.

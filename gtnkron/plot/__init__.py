@@ -7,10 +7,11 @@ may also be one row of a frame with series in its cells, and static columns besi
 
 from .attention import channel_attention, channel_pairs, level_attention, step_attention
 from .embeddings import feature_map, step_clusters
-from .signals import attribution, segments
+from .signals import alarms, attribution, segments
 from .summaries import gate_weights, novelty, part_weights, reliability, training_curves
 
 __all__ = [
+    "alarms",
     "attribution",
     "channel_attention",
     "channel_pairs",

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import ConciseDateFormatter, date2num
 
+from ..detector import SeriesDetector
 from ..estimators.supervised import NeuralEstimator
 from ..inputs.foreign import convert_case
 from ..inputs.frames import is_nested
@@ -33,7 +34,7 @@ def axes(
 
 def check_estimator(clf: Any) -> Any:
     """Return `clf`, unless it is a wrapper such as a Pipeline, which has no network to draw."""
-    if not isinstance(clf, NeuralEstimator):
+    if not isinstance(clf, NeuralEstimator | SeriesDetector):
         raise TypeError(
             f"Pass a gtnkron estimator, not a {type(clf).__name__}: a search's "
             "best_estimator_, or pipeline[-1] with data from pipeline[:-1].transform."

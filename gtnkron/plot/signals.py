@@ -125,6 +125,35 @@ def segments(segmenter: Any, recording: Any, y: Any = None, *, ax: Any = None) -
     return ax
 
 
+def alarms(detector: Any, recording: Any, *, ax: Any = None) -> np.ndarray:
+    """Draw a recording with its alarms shaded, and under it the scores and their threshold.
+
+    Parameters
+    ----------
+    detector : SeriesDetector
+        A fitted detector.
+    recording : array or DataFrame
+        One recording.
+    ax : two matplotlib Axes, optional
+        Where to draw.
+    """
+    recording = convert_case(recording)
+    series, threshold = Case.read(detector, recording), detector.novelty_threshold_
+    scores = series.by_step(np.asarray(detector.novelty([recording])[0]), np.nan)
+    starts, heights = bin_starts(len(scores), MAX_POINTS), [series.height, 1.4]
+    peaks, edges = np.fmax.reduceat(scores, starts), series.edges(starts)
+    top, bottom = ax = axes(ax, (11, sum(heights) + 0.6), 2, sharex=True, height_ratios=heights)
+    series.draw(top)
+    shade = {"fill": True, "color": "red", "alpha": 0.2, "transform": top.get_xaxis_transform()}
+    top.stairs(1.0 * (peaks > threshold), edges, **shade)
+    top.set(xlabel="", title="Alarms")
+    bottom.stairs(peaks, edges, baseline=None, color="0.15", linewidth=0.7)
+    bottom.axhline(threshold, color="red", linewidth=0.8)
+    bottom.set(yscale="log", ylim=(threshold / 10, None), ylabel="novelty")
+    series.label_time(bottom.xaxis)
+    return ax
+
+
 def _draw_novelty(ax: Axes, series: Case, ratios: np.ndarray, row: int) -> None:
     """Draw from a third of the threshold to three times it, with the threshold at the centre."""
     starts = bin_starts(len(ratios), MAX_POINTS)

@@ -151,7 +151,7 @@ class Scaler(nn.Module):
         lengths, seen, lost, empty = (t if t is None else t.to(self.device) for t in marks)
         x = (x - self.center.to(x.dtype)) / self.spread.to(x.dtype)
         x = x.clamp(-LIMIT, LIMIT).float().to(self.device)
-        x = bridge_gaps(x, lengths) if has_gaps else x
+        x = bridge_gaps(x, lengths, self.screen.is_causal) if has_gaps else x
         x = standardize(x, lengths)[0] if self.per_case else x
         return batch._replace(x=x, lengths=lengths, seen=seen, lost=lost, empty=empty, held=held)
 
@@ -225,8 +225,11 @@ def _moments(x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return origin[..., 0] + mean, variance
 
 
-def bridge_gaps(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """Replace NaN by a line between its neighbours, the nearest value at an end, or else zero."""
+def bridge_gaps(x: Tensor, lengths: Tensor | None, hold: bool = False) -> Tensor:
+    """Replace NaN by a line between its neighbours, the nearest value at an end, or else zero.
+
+    With `hold`, replace it by the last value before it, or else zero.
+    """
     n_steps = x.shape[2]
     steps = torch.arange(n_steps, device=x.device).expand_as(x)
     seen = ~x.isnan() if lengths is None else ~x.isnan() & (steps < lengths[:, None, None])
@@ -236,6 +239,8 @@ def bridge_gaps(x: Tensor, lengths: Tensor | None) -> Tensor:
     slots = torch.where(seen, count - 1, steps - count + count[..., -1:])
     seen_steps = torch.zeros_like(slots).scatter(2, slots, steps)
     before = seen_steps.gather(2, (count - 1).clamp(min=0))
+    if hold:
+        return x.gather(2, before) * (count > 0)
     after = seen_steps.gather(2, torch.minimum(count, count[..., -1:] - 1).clamp(min=0))
     share = ((steps - before).to(x.dtype) / (after - before).clamp(min=1)).clamp(0, 1)
     return torch.lerp(x.gather(2, before), x.gather(2, after), share)

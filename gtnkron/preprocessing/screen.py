@@ -74,6 +74,9 @@ class Screen(nn.Module):
     zero_ends: Tensor
     """Whether zeros are data at the start of a case, and at its end. If not, they are padding."""
 
+    is_causal = False
+    """Whether nothing about a step may depend on a later one."""
+
     def __init__(self, n_channels: int, any_units: bool, n_measured: int) -> None:
         """Only the first `n_measured` channels have units. Any others are states or counts."""
         super().__init__()
@@ -153,6 +156,8 @@ class Screen(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor, align: bool = True) -> Screened:
         """Take padding off the end and, to `align`, the front. Then apply the rules."""
+        if self.is_causal:
+            return self._step_by_step(x, lengths)
         steps, starts = torch.arange(x.shape[2]), None
         empty = ~held_values(x, lengths).flatten(1).any(1)
         if align:
@@ -189,6 +194,13 @@ class Screen(nn.Module):
         seen = (good & watched).any(1) | (held.any(1) & ~watched.any())
         x, lost = torch.where(good, x, math.nan), ~good.any(2, keepdim=True)
         return Screened(x, lengths.clamp(min=1), seen, lost, faulty[..., 0], starts, empty=empty)
+
+    def _step_by_step(self, x: Tensor, lengths: Tensor) -> Screened:
+        """Apply only the rules that judge a step by itself: saturation, and too large a size."""
+        held, watched = held_values(x, lengths), self.span[1] > self.span[0]
+        strong = ((x - self.center).abs() > self.scale[1]) & watched
+        seen = held.any(1) & (2 * strong.sum(1) <= watched.sum())
+        return Screened(x.clamp(*self.limits.to(x.dtype)), lengths, seen)
 
     @property
     def limits(self) -> Tensor:

@@ -25,6 +25,7 @@ class Task(ABC):
     kind: ClassVar[str]
     head: ClassVar[type[Head]] = CaseHead
     per_case: ClassVar[bool] = True
+    is_causal: ClassVar[bool] = False
     has_logits: ClassVar[bool] = True
     """Whether the outputs are logits, whose size is confidence, or are the values themselves."""
     n_updates: ClassVar[int] = 400

@@ -106,6 +106,12 @@ class Regression(ColumnsTask):
         exact = values.cpu().double()
         return exact * exact.new_tensor(self.spread) + exact.new_tensor(self.center)
 
+    def restore_intervals(self, ends: Tensor, usable: np.ndarray) -> np.ndarray:
+        """Do so for (cases, targets, 2) bounds. A case that is not usable has none."""
+        bounds = self.restore(ends.mT).mT.numpy()
+        bounds[np.isnan(bounds).any(2) | ~usable[:, None]] = -np.inf, np.inf
+        return bounds
+
     def locate(self, target: Any) -> int:
         return super().locate(target) or 0
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from ..data.labelled import Labelled
@@ -17,6 +16,7 @@ from ..inputs.recordings import check_are_classes, runs
 from ..nn.layers import ceil_div
 from ..nn.network import StepHead
 from .classification import Classification
+from .steps import cut, cut_windows
 
 # The tokens in a short segment of the briefest class.
 SEGMENT_TOKENS = 4
@@ -115,15 +115,8 @@ class Segmentation(Classification):
         given, groups = check_weights(sample_weight, len(panel)), check_groups(groups, len(panel))
         places, distinct = factorize_labels(y, name)
         lookup = np.append(encode(check_kind(distinct, name), self.classes, name), -1)
-        counts = ((panel.lengths - 1) // self.hop).clip(min=1)
-        rows = []
-        for i, (length, count) in enumerate(zip(panel.lengths, counts, strict=True)):
-            codes = _on_steps(lookup[places[i]].astype(np.int32), row_steps(panel, i))[:length]
-            codes = np.append(codes, np.full((count + 1) * self.hop - len(codes), -1, np.int32))
-            rows.append(sliding_window_view(codes, self.window)[:: self.hop])
-        owners, targets = np.arange(len(panel)).repeat(counts), np.concatenate(rows)[:, None]
-        starts = self.hop * (np.arange(len(owners)) - (counts.cumsum() - counts)[owners])
-        windows = cut(panel, owners, starts, self.window)
+        rows = [lookup[own].astype(np.int32)[None] for own in places]
+        windows, targets, owners = cut_windows(panel, rows, self.hop, -1)
         weights, targets = (targets >= 0) * given[owners, None, None], targets.clip(min=0)
         strata = _rarest(targets, weights > 0, self.n_outputs)[:, 0]
         if class_weight is None:  # Training would hardly notice a brief event in a long recording.
@@ -188,31 +181,6 @@ def factorize_labels(y: list[np.ndarray], name: str) -> tuple[list[np.ndarray], 
     merged, distinct = pd.factorize(np.concatenate(found))
     lookups = np.split(merged, np.cumsum([len(own) for _, own in pairs[:-1]], dtype=int))
     return [np.append(lookups[i], -1)[places] for i, (places, _) in enumerate(pairs)], distinct
-
-
-def row_steps(panel: Panel, index: int) -> np.ndarray | slice:
-    """Return the step of each of the user's rows in a recording."""
-    steps = panel.steps[index] if panel.steps else None
-    return slice(None) if steps is None else steps
-
-
-def cut(panel: Panel, owners: np.ndarray, starts: np.ndarray, size: int) -> Panel:
-    """Return views of at most `size` steps, each of the case in `owners` from its start."""
-    whole = {i: panel.case(i) for i in set(owners.tolist())}  # `case` may read or copy.
-    stops = np.minimum(starts + size, panel.lengths[owners])
-    spans = zip(owners.tolist(), starts.tolist(), stops.tolist(), strict=True)
-    cases = [whole[i][:, start:stop] for i, start, stop in spans]
-    rows = np.arange(len(cases))
-    return replace(panel, cases=cases, rows=rows, lengths=stops - starts, steps=None)
-
-
-def _on_steps(codes: np.ndarray, steps: np.ndarray | slice) -> np.ndarray:
-    """Put the codes of a recording's rows at their steps. Absent rows get -1."""
-    if isinstance(steps, slice):
-        return codes
-    spread = np.full(steps.max() + 1, -1, codes.dtype)
-    spread[steps] = codes
-    return spread
 
 
 def _rarest(targets: np.ndarray, labelled: np.ndarray, n_classes: int) -> np.ndarray:

@@ -11,7 +11,8 @@ from tests.helpers import small, waves
 from tests.saved import variants
 
 HERE = Path(__file__).parent
-NAMES = [name for name in gtnkron.__all__ if name[0].isupper() and not name.endswith("Warning")]
+NAMES = ["GTNClassifier", "GTNRegressor", "KronTimeClassifier", "KronTimeRegressor"]
+NAMES += ["KronTimeSegmenter", "SeriesEncoder"]
 
 
 def training_data(name, seed=0):
