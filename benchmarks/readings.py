@@ -119,7 +119,7 @@ def cost(run: Run, args: Namespace) -> dict[str, float]:
     y = np.tile(rows.groupby("stay")["died"].first(), factor)
     rows = rows[list(KEYS.values())].dropna().astype({"variable": "category"})
     copies = [
-        rows.assign(stay=rows.stay + 4000 * i, value=rows.value * (1 + i / 1e3))
+        rows.assign(stay=rows.stay + len(y) // factor * i, value=rows.value * (1 + i / 1e3))
         for i in range(factor)
     ]
     rows = pd.concat(copies, ignore_index=True)

@@ -164,10 +164,9 @@ class SeriesDetector(SeriesEstimator):
 
     def _restore(self, saved: Plain) -> None:
         check_params(saved.settings["monitor"])
-        model = Monitor(
-            Schema(**saved.settings["input"]), **saved.settings["monitor"], **saved.arrays
-        )
-        if not all(np.isfinite(own).all() for own in (model.threshold, *saved.arrays.values())):
+        arrays: Any = saved.arrays
+        model = Monitor(Schema(**saved.settings["input"]), **saved.settings["monitor"], **arrays)
+        if not all(np.isfinite(own).all() for own in (model.threshold, *arrays.values())):
             raise ValueError("it is damaged: it holds NaN or inf")
         model.read(np.zeros((model.schema.n_channels, 1)))  # Raises if the shapes disagree.
         self._adopt(model)

@@ -65,6 +65,7 @@ class KronTimeStepRegressor(NeuralEstimator):
 
     context: int | Literal["auto"] = "auto"
     lookahead: int = 0
+    weight_decay: float = 3.0  # The steps of a few recordings are soon learned by heart.
 
     # The other embeddings, scalings and augmentations all read later steps.
     embedding: ClassVar[str] = "causal"  # type: ignore[misc]

@@ -11,10 +11,18 @@ import pytest
 import torch
 from skorch.callbacks import Callback
 
-from gtnkron import GTNRegressor, KronTimeSegmenter, SeriesEncoder
+from gtnkron import (
+    GTNClassifier,
+    GTNRegressor,
+    KronTimeSegmenter,
+    KronTimeStepRegressor,
+    SeriesEncoder,
+    from_table,
+)
 from gtnkron.nn import kronecker_attention
 from gtnkron.training.net import Net
 from tests.helpers import assert_close, ragged, small, waves
+from tests.inputs.test_readings import stays
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -241,3 +249,14 @@ def test_replayed_steps_on_patches_train_as_plain_ones_do(cls, data):
         replayed = losses(clf.fit(*data()))
     assert replay.call_count >= 16
     assert_close(replayed, losses(clf.set_params(callbacks=[Callback()]).fit(*data())), 5e-3)
+
+
+def test_own_times_and_a_number_at_each_step_agree_with_the_cpu():
+    table = from_table(stays(), case="stay", time="minute", channel="variable", value="value")
+    labels = table.pop("ill")
+    clf = small(GTNClassifier, device="cuda", pretrained=True).fit(table, labels)
+    assert_close(clf.predict_proba(table), clf.set_params(device="cpu").predict_proba(table), 1e-4)
+    model = KronTimeStepRegressor(max_epochs=10, device="cuda").fit(X, [case[0] for case in X])
+    assert model.score(X, [case[0] for case in X]) > 0.8
+    on_gpu = model.predict_interval(X[:1])
+    assert_close(on_gpu, model.set_params(device="cpu").predict_interval(X[:1]), 1e-3)

@@ -23,9 +23,10 @@ d_ff : int
     The width of the feed-forward layers.
 dropout : float
     Dropout on the output of each attention and feed-forward layer.
-embedding : {"auto", "texture", "conv", "spectral", "linear"}
+embedding : {"auto", "texture", "conv", "spectral", "linear", "causal"}
     How steps become tokens: the pretrained encoder's texture of each patch, learned convolutions,
-    spectra and waveform filters, or the paper's linear map. "auto" is "texture" for up to 2,000
+    spectra and waveform filters, the paper's linear map, or convolutions of earlier steps only.
+    "auto" is "texture" for up to 2,000
     cases of one channel, with up to about a million values in all. Otherwise, or if `patch_size`,
     `stride` or ``pretrained=False`` is given, it is "spectral" from a mean length of 1,024 steps
     for GTN or 512 for KronTime, and "conv" below.

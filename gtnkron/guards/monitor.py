@@ -14,11 +14,12 @@ import numpy as np
 from ..data.panel import some_of
 from ..data.schema import Schema
 
-N_LAGS, PENALTY = 4, 0.1
+LAGS, PENALTY = (0, 1, 2, 4, 8, 16), 0.3
 # The healthy steps that are kept as neighbours, and those that set the threshold.
 N_NEIGHBOURS, N_SCORED = 1024, 2048
-# The threshold is this multiple of the score that one held-out step in a hundred passes.
-MARGIN = 1.4
+# The threshold is the score that one held-out step in a hundred passes, and twice that if the
+# healthy steps fill only so many contexts.
+FEW_CONTEXTS = 12
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Monitor:
     moments: np.ndarray
     """(2, channels): each channel's mean and deviation."""
     coefficients: np.ndarray
-    """((1 + lags) * channels, channels): from the present and the past to the errors."""
+    """(lags * channels, channels): from the present and the past to the errors."""
     center: np.ndarray
     gain: np.ndarray
     """(channels, features): with `center`, standardises and weighs the features."""
@@ -42,7 +43,7 @@ class Monitor:
     @classmethod
     def fit(cls, schema: Schema, recordings: list[np.ndarray], context: int) -> Self:
         """The recordings are joined by gaps that no feature reads across."""
-        gap = np.full((2 * context + N_LAGS, schema.n_channels), np.nan)
+        gap = np.full((2 * context + LAGS[-1], schema.n_channels), np.nan)
         x = np.vstack([part for recording in recordings for part in (gap, recording.T)])
         mean, deviation = _moments(x)
         moments = np.stack([mean, np.maximum(deviation, 1e-6 * abs(mean) + 1e-12)])
@@ -54,22 +55,22 @@ class Monitor:
         steps = np.flatnonzero(~np.isnan(x).all(1))
         features = _features(x, errors / unit, context)[steps]
         center, spread = _moments(features)
-        # A feature that drifted through the healthy steps will go on drifting, so it counts less.
-        drift = np.var([_moments(part - center)[0] for part in np.array_split(features, 4)], 0)
-        gain = (1 - drift / (spread**2 + 1e-9)).clip(0.1, 1) ** 2 / (spread + 1e-3)
+        gain = _steadiness(x)[:, None] ** np.array([0, 1, 1, 1, 0, 0]) / (spread + 1e-3)
         features = (features - center) * gain
         kept, scored = some_of(len(steps), N_NEIGHBOURS), some_of(len(steps), N_SCORED)
         neighbours = np.nan_to_num(features[kept]).astype(np.float32)
         # Steps whose features overlap must not vouch for each other.
         is_near = abs(steps[scored, None] - steps[kept]) < 2 * context
         scores = _distances(features[scored], neighbours, is_near).max(1)
-        threshold = max(MARGIN * float(np.quantile(scores, 0.99)), 1.0)
+        threshold = max(
+            (1 + FEW_CONTEXTS * context / len(steps)) * float(np.quantile(scores, 0.99)), 1.0
+        )
         parts = _regression(design) / unit, center, gain, neighbours
         return cls(schema, context, moments, *parts, threshold)
 
     @property
     def hop(self) -> int:
-        return 2 * self.context + N_LAGS
+        return 2 * self.context + LAGS[-1]
 
     def read(self, x: np.ndarray) -> np.ndarray:
         x = ((x.T - self.moments[0]) / self.moments[1]).clip(-1e4, 1e4)
@@ -86,14 +87,23 @@ def _moments(values: np.ndarray) -> np.ndarray:
         return np.nan_to_num([np.nanmean(values, 0), np.nanstd(values, 0)])
 
 
+def _steadiness(x: np.ndarray) -> np.ndarray:
+    """Return near 1 for a channel that has shown its levels many times, and near 0 for a drift."""
+    means = _trailing(x, 4)[::4]
+    change, spread = _moments(np.diff(means, axis=0))[1], _moments(means)[1]
+    memory = (1 - (change**2 + 1e-9) / (2 * spread**2 + 1e-9)).clip(0, 1)
+    n_independent = np.isfinite(means).sum(0) * (1 - memory) / (1 + memory)
+    return (n_independent / (n_independent + 8)) ** 2
+
+
 def _design(x: np.ndarray) -> np.ndarray:
-    padded = np.vstack([np.full((N_LAGS, x.shape[1]), np.nan), x])
-    return np.hstack([padded[N_LAGS - lag : len(padded) - lag] for lag in range(N_LAGS + 1)])
+    padded = np.vstack([np.full((LAGS[-1], x.shape[1]), np.nan), x])
+    return np.hstack([padded[LAGS[-1] - lag : len(padded) - lag] for lag in LAGS])
 
 
 def _regression(design: np.ndarray) -> np.ndarray:
     """A column of the inverse covariance holds the regression of its variable on all the others."""
-    rows, n_channels = design[~np.isnan(design).any(1)], design.shape[1] // (N_LAGS + 1)
+    rows, n_channels = design[~np.isnan(design).any(1)], design.shape[1] // len(LAGS)
     inverse = np.linalg.inv(rows.T @ rows / max(len(rows), 1) + PENALTY * np.eye(design.shape[1]))
     return inverse[:, :n_channels] / inverse.diagonal()[:n_channels]
 

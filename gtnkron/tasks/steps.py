@@ -58,10 +58,10 @@ class StepRegression(Regression):
         if context and hop <= lookahead:
             raise ValueError(f"context={context} must be over twice lookahead={lookahead}.")
         stride, values = ceil_div(2 * hop, MOST_STEPS), read_numbers(known, len(known), "y")
-        columns = describe_columns(known, panel, values) | {"has_ids": False}
+        columns: Any = describe_columns(known, panel, values) | {"has_ids": False}
         moments = {"center": np.nanmean(values, 0), "spread": np.nanstd(values, 0)}
         sizes = {"stride": stride, "hop": stride * ceil_div(hop, stride), "lookahead": lookahead}
-        return cls(is_flat=y[0].attrs["is_flat"], **columns, **moments, **sizes)
+        return cls(is_flat=y[0].attrs["is_flat"], **columns | moments | sizes)
 
     @property
     def prior_shape(self) -> tuple[int, ...]:

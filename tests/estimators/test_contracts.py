@@ -14,6 +14,8 @@ from gtnkron import (
     KronTimeClassifier,
     KronTimeRegressor,
     KronTimeSegmenter,
+    KronTimeStepRegressor,
+    SeriesDetector,
     SeriesEncoder,
 )
 from gtnkron.parameters import RULES
@@ -128,6 +130,8 @@ def test_a_refit_forgets_channels_lengths_and_classes(cls):
         GTNRegressor,
         KronTimeRegressor,
         KronTimeSegmenter,
+        KronTimeStepRegressor,
+        SeriesDetector,
         SeriesEncoder,
     ],
 )
@@ -138,7 +142,12 @@ def test_every_parameter_is_checked_and_documented(cls):
         assert entry.endswith((f"default={default!r}".replace("'", '"'), "optional"))
         wrong = "-999" if name == "missing_values" else -1.5
         with pytest.raises(ValueError, match=f"{name} must be {RULES[name].wanted[:5]}"):
-            cls(**{name: wrong}).fit(X, y[:, None].repeat(50, 1) if cls is KronTimeSegmenter else y)
+            cls(**{name: wrong}).fit(
+                X,
+                y[:, None].repeat(50, 1)
+                if cls in (KronTimeSegmenter, KronTimeStepRegressor)
+                else y,
+            )
 
 
 def test_parameters_that_conflict_name_each_other():

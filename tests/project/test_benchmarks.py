@@ -92,6 +92,31 @@ def test_knowledge_experiments_run_and_reach_the_docs(tmp_path):
     assert all(numbers(part) for part in (tmp_path / "page.md").read_text().split("table:")[1:])
 
 
+def test_readings_and_steps_run_and_reach_the_docs(tmp_path):
+    rng, rows = np.random.default_rng(0), np.arange(1200)
+    table = {"stay": rows // 60, "minute": rng.integers(999, size=1200), "variable": rows % 2}
+    table |= {"value": rng.normal(size=1200), "variable_names": ["a", "b"], "y": rows[:20] % 2}
+    table |= {"static": rows[:20, None] % 3.0, "static_names": ["ICUType"]}
+    pump = {"X": rng.normal(size=(1200, 2)), "recording": rows // 600, "y": rows % 600 > 500}
+    engines = {"X": rng.normal(size=(4, 2, 60)), "len": [60] * 4, "y": [0, 3, 9, 2]}
+    (tmp_path / "tasks").mkdir()
+    np.savez(tmp_path / "tasks" / "P12", **table)
+    np.savez(tmp_path / "tasks" / "SKAB", **pump)
+    for name, own in {"tasks/CMAPSS": engines, "NATOPS": engines | {"y": list("abab")}}.items():
+        np.savez(
+            tmp_path / name, **{f"{k}_{s}": v for s in ("train", "test") for k, v in own.items()}
+        )
+    places = ("--tiny", "--data", tmp_path, "--results", tmp_path, "--datasets")
+    benchmark("readings", *places, "P12", "NATOPS", "P12 × 1")
+    benchmark("steps", *places, "SKAB", "C-MAPSS")
+    names = ("readings-p12", "readings-thinned", "readings-cost", "steps-numbers", "steps-alarms")
+    (tmp_path / "page.md").write_text(
+        "\n".join(f"<!-- table: {n} -->\n<!-- end -->" for n in names)
+    )
+    benchmark("report", "--results", tmp_path, "--docs", tmp_path)
+    assert all(numbers(part) for part in (tmp_path / "page.md").read_text().split("table:")[1:])
+
+
 @pytest.mark.parametrize("name", speed.MEASUREMENTS)
 def test_speed_measurement(name, tmp_path):
     benchmark("speed", name, "--tiny", "--results", tmp_path)

@@ -27,6 +27,9 @@ VARIANTS = {
     "transferred": ("GTNClassifier", 3),
     "multilabel": ("GTNClassifier", 3),
     "texture": ("GTNClassifier", 4),
+    "readings": ("GTNClassifier", 4),
+    "steps": ("KronTimeStepRegressor", 4),
+    "detector": ("SeriesDetector", 4),
 }
 
 
@@ -51,11 +54,22 @@ def data(name, n_cases, seed):
         age = rng.normal(50, 9, n_cases)
         columns = {"ecg": list(X[:, 0]), "age": age, "site": np.array(["Zürich", "007"])[site]}
         return pd.DataFrame(columns), fast + 3 * site + age / 6
+    if name == "readings":
+        times = rng.exponential(size=X.shape).cumsum(2)
+        states = np.where(X[:, 1] > -0.02, "on", "off")
+        cells = [
+            map(pd.Series, own, times[:, i], strict=True) for i, own in enumerate((X[:, 0], states))
+        ]
+        return pd.DataFrame([{"x": x, "mode": mode} for x, mode in zip(*cells, strict=True)]), fast
+    if name == "steps":
+        return X, X[:, 0].cumsum(1)
     return X, np.column_stack([fast, loud, site]) if name == "multilabel" else fast
 
 
 def fit(name, version):
     cls, params = getattr(gtnkron, VARIANTS[name][0]), TINY | {"random_state": 0}
+    if name in ("steps", "detector"):
+        return cls(context=8, **params if name == "steps" else {}).fit(*data(name, 48, 0))
     params |= {"learning_rate": 0.01} | ({"pretrained": False} if version > 1 else {})
     if name == "paper":
         return cls.from_paper(**params).fit(*data(name, 48, 0))
@@ -65,7 +79,7 @@ def fit(name, version):
         source.unlink()
         return model.set_params(pretrained="auto")  # A pickle would keep the path.
     params["scale"] = {"scale-false": False, "scale-case": "case"}.get(name, True)
-    if name == "static":
+    if name in ("static", "readings"):
         params["pretrained"] = "auto"
     if name == "texture":
         params |= {"pretrained": "auto", "embedding": "texture"}
