@@ -12,6 +12,7 @@ from .data.panel import Panel, some_of
 from .data.schema import Schema
 from .estimators.base import SeriesEstimator
 from .estimators.docstrings import with_shared_docs
+from .exceptions import warn
 from .guards.monitor import Monitor
 from .inputs import recordings
 from .inputs.frames import objects
@@ -20,8 +21,8 @@ from .parameters import check_params
 from .saving.format import FORMAT_VERSION, Plain
 from .stream import LiveStream, read_recordings
 
-# The healthy recordings must hold so many contexts.
-FEWEST_CONTEXTS = 6
+# The healthy recordings must hold so many contexts, and so many steps.
+FEWEST_CONTEXTS, FEWEST_STEPS = 6, 100
 # An alarm names at most so many channels.
 N_NAMED = 3
 
@@ -83,7 +84,12 @@ class SeriesDetector(SeriesEstimator):
         if self.context == "auto":
             raise ValueError("context must be an integer of 2 or more; got 'auto'.")
         schema, panel = read_first(recordings.as_recordings(X), self.missing_values)
-        lengths, needed = panel.lengths, FEWEST_CONTEXTS * self.context
+        if schema.width:
+            warn(
+                f"X has two axes, so it is read as {len(panel):,} recordings of one channel. If it "
+                "is one recording of (channels, time), pass [X]. If not, pass X[:, None]."
+            )
+        lengths, needed = panel.lengths, max(FEWEST_CONTEXTS * self.context, FEWEST_STEPS)
         if lengths[lengths >= self.context].sum() < needed:
             raise ValueError(
                 f"X has {lengths.sum():,} steps, and context={self.context} needs {needed:,}, in "

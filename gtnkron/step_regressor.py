@@ -154,7 +154,11 @@ class KronTimeStepRegressor(NeuralEstimator):
         predicted = np.vstack([np.reshape(own, (len(own), -1)) for own in self.predict(items)])
         weights = check_weights(sample_weight, len(numbers)).repeat(list(map(len, numbers)))
         known = (truth := pd.concat(numbers)).notna().any(axis=1).to_numpy()
-        return self._task.score(predicted[known], truth[known], weights[known], "uniform_average")
+        if not known.any():
+            raise ValueError("y has no known number to score.")
+        return self._task.score(
+            predicted[known], self._task.named(truth[known]), weights[known], "uniform_average"
+        )
 
     def to_onnx(self, path: StrPath, max_length: int | None = None) -> None:
         """Raise, since this estimator has no ONNX graph."""
@@ -205,8 +209,8 @@ class _Reader:
     def answers(self, rows: np.ndarray) -> np.ndarray:
         if not rows[:, -1].all():
             warn(
-                "In some stretches, every channel is missing or far stronger than in training. "
-                "Those steps get the average of the training targets.",
+                "In some stretches, every channel is missing, or one is far stronger than in "
+                "training. Those steps get the average of the training targets.",
                 UnusableInputWarning,
             )
         return self.task.shaped(rows[:, :-1] * self.task.spread + self.task.center)

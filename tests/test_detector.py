@@ -103,3 +103,33 @@ def test_too_few_steps_name_the_cure():
         SeriesDetector().fit([machine(0)[:100]])
     with pytest.raises(ValueError, match=r"pass \[X\]"):
         SeriesDetector().fit(machine(0))
+
+
+def test_a_missing_or_slow_channel_hides_no_other_fault_and_is_watched_itself():
+    def slow(x):
+        return x.assign(e=x["e"].where(STEPS % 10 == 0))
+
+    detector, x = SeriesDetector().fit([slow(machine(0))]), machine(2)
+    unrelated = x.assign(b=machine(9)["b"], d=np.nan)
+    scores = detector.novelty([slow(x), slow(unrelated), slow(x.assign(e=100))])
+    assert_close(
+        np.mean(np.array(scores)[:, 100::10] > detector.novelty_threshold_, 1), [0, 1, 1], 0.1
+    )
+
+
+@pytest.mark.parametrize("missing", [0, 0.03])
+def test_a_clean_rhythm_raises_no_alarm_at_any_phase(missing):
+    detector, rng = SeriesDetector().fit([np.sin(0.1 * STEPS)]), np.random.default_rng(0)
+    X = [
+        np.where(rng.random(300) < missing, np.nan, np.sin(0.1 * STEPS[:300] + i)) for i in range(9)
+    ]
+    assert np.mean(np.hstack(detector.novelty(X)) > detector.novelty_threshold_) < 0.05
+
+
+def test_an_offset_changes_nothing_and_a_counter_may_go_on(fitted):
+    moved = SeriesDetector().fit([machine(0) + 1e9, machine(1) + 1e9]).novelty([machine(2) + 1e9])
+    assert_close(moved, fitted.novelty([machine(2)]), 0.01)
+    count = np.random.default_rng(0).poisson(2, 8000).cumsum()
+    detector = SeriesDetector().fit([machine(0).assign(n=count[:2000])])
+    (scores,) = detector.novelty([machine(1).assign(n=count[6000:])])
+    assert np.mean(scores > detector.novelty_threshold_) < 0.05

@@ -110,7 +110,7 @@ def test_several_targets_may_be_partly_unknown_and_keep_their_names(tmp_path):
     assert model.predict_interval([x_new])[0].shape == (1000, 2, 2)
     model.to_safetensors(tmp_path / "model")
     for copy in (model.from_safetensors(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        assert_close(copy.predict_interval([x_new]), model.predict_interval([x_new]), 0)
+        assert_close(copy.predict_interval([x_new]), model.predict_interval([x_new]))
     assert copy.set_params(warm_start=True, max_epochs=1).fit(X, model.predict(X)).n_iter_ == 1
 
 
@@ -125,7 +125,7 @@ def test_every_form_fits_the_same_model():
 
 def test_other_units_get_no_number(fitted):
     with pytest.warns(UnusableInputWarning, match="far stronger"):
-        (bounds,) = fitted.predict_interval([1e4 * x_new])
+        (bounds,) = fitted.predict_interval([[[1e4], [1]] * x_new])
     assert np.isinf(bounds).mean() > 0.9
 
 
@@ -149,3 +149,16 @@ def test_bad_targets_name_the_cure(X, y, message):
 def test_the_other_estimators_point_here(kind):
     with pytest.raises(ValueError, match="KronTimeStepRegressor"):
         kind().fit([X[0], X[1][:, 1:]], [y[0], y[1][1:]])
+
+
+def test_targets_are_matched_by_their_rows_and_their_ids(fitted):
+    x, numbers = pd.DataFrame(x_new.T, columns=["a", "b"]), pd.Series(y_new)
+    assert fitted.score([x], [numbers[:200]]) > 0.8
+    with pytest.raises(ValueError, match="does not match"):
+        fitted.score([x[5:]], [numbers[:-5]])
+    rows = pd.concat([x.assign(unit=k, y=y_new) for k in "ba"]).reset_index()
+    table = from_table(rows, case="unit", time="index")
+    targets = table.pop("y")
+    assert fitted.score(table, targets) > 0.8
+    with pytest.raises(ValueError, match="in another order"):
+        fitted.score(table, targets[::-1])

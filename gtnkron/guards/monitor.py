@@ -15,6 +15,8 @@ from ..data.panel import some_of
 from ..data.schema import Schema
 
 LAGS, PENALTY = (0, 1, 2, 4, 8, 16), 0.3
+# For each feature. Without noise, they would hardly vary, and the least change would be an alarm.
+LEAST_SPREADS = np.array([1.0, 0.3, 0.03, 0.03, 0.1, 0.1])
 # The healthy steps that are kept as neighbours, and those that set the threshold.
 N_NEIGHBOURS, N_SCORED = 1024, 2048
 # The threshold is the score that one held-out step in a hundred passes, and twice that if the
@@ -31,7 +33,7 @@ class Monitor:
     moments: np.ndarray
     """(2, channels): each channel's mean and deviation."""
     coefficients: np.ndarray
-    """(lags * channels, channels): from the present and the past to the errors."""
+    """(lags * channels, channels): from the present and the past to standardised errors."""
     center: np.ndarray
     gain: np.ndarray
     """(channels, features): with `center`, standardises and weighs the features."""
@@ -43,19 +45,22 @@ class Monitor:
     @classmethod
     def fit(cls, schema: Schema, recordings: list[np.ndarray], context: int) -> Self:
         """The recordings are joined by gaps that no feature reads across."""
-        gap = np.full((2 * context + LAGS[-1], schema.n_channels), np.nan)
+        gap = np.full((3 * context + LAGS[-1], schema.n_channels), np.nan)
         x = np.vstack([part for recording in recordings for part in (gap, recording.T)])
         mean, deviation = _moments(x)
-        moments = np.stack([mean, np.maximum(deviation, 1e-6 * abs(mean) + 1e-12)])
+        is_constant = deviation <= 1e-13 * abs(mean)
+        moments = np.stack([mean, np.where(is_constant, 1e-6 * abs(mean) + 1e-12, deviation)])
         x = (x - moments[0]) / moments[1]
-        design, errors = _design(x), np.full_like(x, np.nan)
-        for block in np.array_split(np.arange(len(x)), 5):
-            errors[block] = design[block] @ _regression(np.delete(design, block, 0))
-        unit = _moments(errors)[1] + 1e-3
         steps = np.flatnonzero(~np.isnan(x).all(1))
-        features = _features(x, errors / unit, context)[steps]
+        design, errors = _design(x)[steps], np.full_like(x, np.nan)
+        for block in np.array_split(np.arange(len(steps)), 5):
+            errors[steps[block]] = _errors(design[block], _regression(np.delete(design, block, 0)))
+        features = _features(x, errors, context)[steps]
         center, spread = _moments(features)
-        gain = _steadiness(x)[:, None] ** np.array([0, 1, 1, 1, 0, 0]) / (spread + 1e-3)
+        gain = _steadiness(x)[:, None] ** np.array([0, 1, 1, 1, 0, 0]) / np.maximum(
+            spread, LEAST_SPREADS
+        )
+        gain *= np.isfinite(features).sum(0) >= context  # Otherwise its usual size is not known.
         features = (features - center) * gain
         kept, scored = some_of(len(steps), N_NEIGHBOURS), some_of(len(steps), N_SCORED)
         neighbours = np.nan_to_num(features[kept]).astype(np.float32)
@@ -65,16 +70,16 @@ class Monitor:
         threshold = max(
             (1 + FEW_CONTEXTS * context / len(steps)) * float(np.quantile(scores, 0.99)), 1.0
         )
-        parts = _regression(design) / unit, center, gain, neighbours
+        parts = _regression(design), center, gain, neighbours
         return cls(schema, context, moments, *parts, threshold)
 
     @property
     def hop(self) -> int:
-        return 2 * self.context + LAGS[-1]
+        return 3 * self.context + LAGS[-1]
 
     def read(self, x: np.ndarray) -> np.ndarray:
         x = ((x.T - self.moments[0]) / self.moments[1]).clip(-1e4, 1e4)
-        features = _features(x, _design(x) @ self.coefficients, self.context)
+        features = _features(x, _errors(_design(x), self.coefficients), self.context)
         return _distances((features - self.center) * self.gain, self.neighbours)
 
     def answers(self, rows: np.ndarray) -> np.ndarray:
@@ -85,6 +90,12 @@ def _moments(values: np.ndarray) -> np.ndarray:
     """Return the mean and the deviation along the first axis, or zeros where all is missing."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return np.nan_to_num([np.nanmean(values, 0), np.nanstd(values, 0)])
+
+
+def _errors(design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """An error is NaN only if the values that are missing would have mattered to it."""
+    errors, doubt = np.nan_to_num(design) @ coefficients, np.isnan(design) @ coefficients**2
+    return np.where(doubt < 0.1, errors, np.nan)
 
 
 def _steadiness(x: np.ndarray) -> np.ndarray:
@@ -103,9 +114,9 @@ def _design(x: np.ndarray) -> np.ndarray:
 
 def _regression(design: np.ndarray) -> np.ndarray:
     """A column of the inverse covariance holds the regression of its variable on all the others."""
-    rows, n_channels = design[~np.isnan(design).any(1)], design.shape[1] // len(LAGS)
+    rows, n_channels = np.nan_to_num(design), design.shape[1] // len(LAGS)
     inverse = np.linalg.inv(rows.T @ rows / max(len(rows), 1) + PENALTY * np.eye(design.shape[1]))
-    return inverse[:, :n_channels] / inverse.diagonal()[:n_channels]
+    return inverse[:, :n_channels] / ((rows @ inverse[:, :n_channels]).std(0) + 1e-3)
 
 
 def _features(x: np.ndarray, errors: np.ndarray, context: int) -> np.ndarray:
@@ -113,23 +124,23 @@ def _features(x: np.ndarray, errors: np.ndarray, context: int) -> np.ndarray:
     recent = _trailing(errors, max(context // 4, 2))
     changes = np.diff(x, axis=0, prepend=np.nan)
     means = _trailing(np.stack([errors, x, (errors - recent) ** 2, changes**2], 2), context)
-    return np.dstack([errors, recent, means[..., :2], np.log(means[..., 2:] + [1e-3, 1e-6])])
+    shocks = errors - np.nan_to_num(recent)
+    return np.dstack([shocks, recent, means[..., :2], np.log(means[..., 2:] + [1e-3, 1e-6])])
 
 
 def _trailing(values: np.ndarray, size: int) -> np.ndarray:
-    """Return the mean of the last `size` steps, if at least half of them are known."""
+    """Return the mean of the last `size` steps, if half are known and data began before them."""
     known = ~np.isnan(values)
     totals = np.stack([np.where(known, values, 0), known]).cumsum(1)
     totals[:, size:] -= totals[:, :-size]
-    return totals[0] / np.where(2 * totals[1] >= size, totals[1], np.nan)
+    is_whole = np.zeros_like(known)
+    is_whole[size - 1 :] = totals[1, : 1 - size] > 0
+    return totals[0] / np.where(is_whole & (2 * totals[1] >= size), totals[1], np.nan)
 
 
 def _distances(features: np.ndarray, neighbours: np.ndarray, barred: Any = False) -> np.ndarray:
     """Return (steps, channels): the root mean square difference from the nearest neighbour."""
-    rows, others = (
-        np.nan_to_num(features).reshape(len(features), -1),
-        neighbours.reshape(len(neighbours), -1),
-    )
-    squares = np.einsum("ij,ij->i", others, others) - 2 * rows @ others.T
+    rows, others = features.reshape(len(features), -1), neighbours.reshape(len(neighbours), -1)
+    squares = ~np.isnan(rows) @ others.T**2 - 2 * np.nan_to_num(rows) @ others.T
     differences = features - neighbours[np.where(barred, np.inf, squares).argmin(1)]
     return np.sqrt(np.nansum(differences**2, 2) / features.shape[2])

@@ -15,7 +15,7 @@ from .timeline import Times, place_rows, read_times, spread_rows
 Names = tuple[str, ...] | None
 NOT_A_SERIES = (
     "Case {} has one value in {!r}, and not a series. If from_table took this channel for a static "
-    "column, list the channels in its value=[...]."
+    "column, list the channels in its value=[...]. If X is one case, pass [X]."
 )
 
 
@@ -130,8 +130,29 @@ def on_grid(rows: list[Any], times: list[Times | None], names: Names, clock: Clo
     return Read(list(map(spread_rows, rows, steps, strict=True)), names, clock, steps)
 
 
+def aligned(X: pd.DataFrame, order: Names = None) -> pd.DataFrame:
+    """Put each case's `Readings` on one index, with the mean of any that share a time."""
+    if not any(isinstance(cell, Readings) for _, cell in series_columns(X)):
+        return X
+    X = X.assign(**dict.fromkeys(set(order or ()) - set(map(str, X.columns)), np.nan))
+    cells = X.to_numpy(object, copy=True)
+    for row in cells:
+        if not share_times(own := {i: c for i, c in enumerate(row) if isinstance(c, Readings)}):
+            means = {
+                i: pd.to_numeric(c.to_series()).groupby(level=0).mean() for i, c in own.items()
+            }
+            row[list(own)] = objects([c for _, c in pd.DataFrame(means).sort_index().items()])
+    return pd.DataFrame(cells, X.index, X.columns)
+
+
+def share_times(cells: dict[Any, Readings]) -> bool:
+    """Whether they all have the same times, and none of them twice."""
+    times = [cell.times for cell in cells.values()]
+    return all(np.array_equal(t, times[0]) and (t[1:] > t[:-1]).all() for t in times)
+
+
 def from_nested(X: pd.DataFrame, order: Names, clock: Clock | None) -> Read:
-    X = one_channel_each(X)
+    X = aligned(one_channel_each(X), order)
     names = choose_names(X.columns, order)
     cells = X.to_numpy()[:, positions(X.columns, names, "X")]
     channels, times = [], []

@@ -30,11 +30,12 @@ from .frames import (
     is_nested,
     objects,
     one_channel_each,
+    share_times,
 )
 from .numbers import holds_numbers
-from .timeline import Times, is_uneven, read_times, steady_period, without_jitter
+from .timeline import EVIDENCE, TOLERANCE, is_uneven, plain_times, read_times, without_jitter
 
-# So many cases decide whether X has its own times, and whether a channel follows a clock.
+# So many cases decide whether X has its own times.
 N_CASES = 32
 # A stretch without any reading grows as the log of its length, past so many steps.
 LONG_GAP = 8
@@ -63,6 +64,9 @@ def has_own_times(X: Any) -> bool:
         ]
         if not all(isinstance(cell, pd.Series | Readings) for cell in cells):
             return False
+        rows = ({i: c for i, c in enumerate(row) if type(c) is Readings} for row in X.to_numpy())
+        if not (all(map(share_times, rows)) and all(holds_numbers(cell.values) for cell in cells)):
+            return True
         times = [
             read_times(cell.index, "a cell of X")
             for cell in objects(cells)[some_of(len(cells), 100)]
@@ -70,9 +74,8 @@ def has_own_times(X: Any) -> bool:
         try:
             from_nested(X.iloc[some_of(len(X), 8)], None, None)
         except ValueError:
-            return all(times) or not all(holds_numbers(cell.values) for cell in cells)
-        has_ties = any(isinstance(c, Readings) and not c.index.is_unique for c in cells)
-        return has_ties or is_uneven(times)
+            return all(times)
+        return is_uneven(times)
     frames = _frames(X, N_CASES)
     has_text = any(
         not holds_numbers(f[name]) for f in frames for name in f.select_dtypes(exclude="number")
@@ -111,7 +114,9 @@ def read_channels(X: Any, missing_values: tuple[float, ...]) -> tuple[dict[str, 
     ids = pd.RangeIndex(len(X)) if (ids := case_ids(X)) is None else ids
     parts = {name: _gather(cells, name, ids) for name, cells in columns.items()}
     stamps = [own[1] for own in parts.values() if len(own[1])] or [pd.Index([], float)]
-    if (times := read_times(stamps[0].append(stamps[1:]).rename("time"), "X")) is None:
+    kinds = {own.name for own in stamps}
+    times = read_times(stamps[0].append(stamps[1:]).rename("time"), "X")
+    if times is None or len(kinds) > 1:
         raise ValueError("The times of X are of different kinds. Give all as dates, or as numbers.")
     channels, stop = {}, 0
     for name, (cases, own, values) in parts.items():
@@ -122,16 +127,20 @@ def read_channels(X: Any, missing_values: tuple[float, ...]) -> tuple[dict[str, 
         if ((np.diff(channel.times) < 0) & (np.diff(cases) == 0)).any():
             order = order[np.lexsort((channel.times[order], cases[order]))]
         channels[name] = Channel._make(field[order] for field in channel)
-    return channels, "units" if times.unit == "ticks" else times.unit or "s", ids
+    unit = "units" if times.unit == "ticks" else times.unit or "s"
+    return channels, unit if "time" in kinds else "row numbers", ids
 
 
 def _gather(cells: Any, name: str, ids: pd.Index) -> tuple[np.ndarray, pd.Index, np.ndarray]:
     """Return the case, the time and the value of each of a channel's readings."""
-    sizes, times, values = np.zeros(len(cells), int), [], []
+    sizes, times, values, kind = np.zeros(len(cells), int), [], [], "time"
     for i, cell in enumerate(cells):
-        if type(cell) is Readings or (isinstance(cell, pd.Series) and len(cell)):
+        if isinstance(cell, pd.Series) and len(cell):
+            kind = "row" if cell.index.dtype.kind in "iu" and cell.index.name is None else kind
+            cell = Readings(plain_times(cell.index), cell.to_numpy())
+        if isinstance(cell, Readings):
             sizes[i] = len(cell.values)
-            times.append(cell.times if type(cell) is Readings else cell.index.values)
+            times.append(cell.times)
             values.append(cell.values)
         elif np.size(cell) and (np.ndim(cell) or pd.notna(cell)):
             raise ValueError(
@@ -139,8 +148,11 @@ def _gather(cells: Any, name: str, ids: pd.Index) -> tuple[np.ndarray, pd.Index,
                 if np.ndim(cell)
                 else NOT_A_SERIES.format(ids[i], name)
             )
-    stamps = pd.Index(np.concatenate(times or [[]]))
-    return np.arange(len(cells)).repeat(sizes), stamps, np.concatenate(values or [[]])
+    is_mixed = len({own.dtype.kind in "Mm" for own in times}) > 1
+    stamps = pd.Index(
+        np.concatenate(times or [np.zeros(0)], dtype=object if is_mixed else None), name=kind
+    )
+    return np.arange(len(cells)).repeat(sizes), stamps, np.concatenate(values or [np.zeros(0)])
 
 
 def _typed(
@@ -152,8 +164,12 @@ def _typed(
 ) -> np.ndarray:
     """Return floats, or else states as text. Either has NaN for what is missing."""
     if values.dtype.kind not in "fiub":
+        if pd.api.types.infer_dtype(values).startswith(("date", "time")):
+            raise ValueError(f"The column {name!r} holds times. Drop it, or make it the index.")
         places, distinct = pd.factorize(values)
-        numbers = pd.to_numeric(pd.Series(distinct.astype(object)), errors="coerce").to_numpy(float)
+        numbers = pd.to_numeric(
+            pd.Series(distinct, dtype=object).replace({"True": 1, "False": 0}), errors="coerce"
+        ).to_numpy(float)
         if np.isnan(numbers).all() and len(distinct):
             return np.append(distinct.astype(str).astype(object), np.nan)[places]
         if (is_text := np.append(np.isnan(numbers), False)[places]).any():
@@ -173,31 +189,40 @@ def _typed(
 
 def find_grid(channels: dict[str, Channel], unit: str) -> Grid:
     """Find each channel's clock or states. Those of numbers come first, the busiest first."""
-    periods, states, intervals = {}, {}, []
-    names = sorted(
-        channels, key=lambda k: (channels[k].values.dtype == object, -len(channels[k].cases), k)
-    )
-    busiest = max(len(channel.cases) for channel in channels.values())
-    for name in names:
-        own, spans = channels[name], list(channels[name].of_cases())
-        gaps = np.diff(own.times)[(np.diff(own.cases) == 0) & (np.diff(own.times) > 0)]
-        some = [
-            Times(unit, np.unique(own.times[s]))
-            for s in objects(spans)[some_of(len(spans), N_CASES)]
-        ]
-        is_long_enough = len(gaps) >= 4 * len(spans) > 0
-        periods[name] = (is_long_enough and steady_period(some, 0.9, 0.1)) or 0.0
-        if periods[name] or (len(gaps) and len(own.cases) == busiest):
-            intervals.append(periods[name] or float(np.median(gaps)))
-        states[name] = tuple(sorted(set(own.values))) if own.values.dtype == object else ()
-        if len(states[name]) > MAX_STATES:
+    counts = {name: len(own.cases) for name, own in channels.items() if len(own.cases)}
+    if not counts:
+        raise ValueError("Every series in X is empty or all NaN. At least one needs readings.")
+    names = sorted(counts, key=lambda k: (channels[k].values.dtype == object, -counts[k], k))
+    periods, states, intervals = [], [], []
+    for name, own in ((name, channels[name]) for name in names):
+        is_gap = (np.diff(own.cases) == 0) & (np.diff(own.times) > 0)
+        gaps = np.diff(own.times)[is_gap]
+        periods.append(_period(gaps, own.cases[1:][is_gap]) if len(gaps) else 0.0)
+        if periods[-1] or (len(gaps) and 2 * counts[name] >= max(counts.values())):
+            intervals.append(periods[-1] or float(np.median(gaps)))
+        states.append(tuple(sorted(set(own.values))) if own.values.dtype == object else ())
+        if len(states[-1]) > MAX_STATES:
             raise ValueError(
-                f"The channel {name!r} holds {len(states[name]):,} different texts, such as "
-                f"{states[name][0]!r}; the limit is {MAX_STATES} states. Drop it, merge its rare "
+                f"The channel {name!r} holds {len(states[-1]):,} different texts, such as "
+                f"{states[-1][0]!r}; the limit is {MAX_STATES} states. Drop it, merge its rare "
                 "states or, if it holds the time, move it to the index."
             )
-    step = min(intervals, default=1.0)
-    return Grid(unit, step, tuple(names), tuple(periods.values()), tuple(states.values()))
+    return Grid(unit, min(intervals, default=1.0), tuple(names), tuple(periods), tuple(states))
+
+
+def _period(gaps: np.ndarray, cases: np.ndarray) -> float:
+    """Return the period if, in nearly every case, most intervals are one clock's. Otherwise 0."""
+    is_single = abs(gaps / np.median(gaps) - 1) < 0.5
+    if len(gaps) < EVIDENCE or is_single.mean() < 0.7:
+        return 0.0
+    period, by_case = (
+        gaps[is_single].mean(),
+        pd.Series(np.where(is_single, gaps, np.nan)).groupby(cases),
+    )
+    agrees = abs(by_case.mean() / period - 1) < TOLERANCE + 0.4 / by_case.count()
+    return (
+        float(period) if np.mean(agrees & (2 * by_case.count() >= by_case.size())) >= 0.97 else 0.0
+    )
 
 
 def to_panel(channels: dict[str, Channel], unit: str, ids: Any, grid: Grid, static: bool) -> Panel:
@@ -213,14 +238,14 @@ def to_panel(channels: dict[str, Channel], unit: str, ids: Any, grid: Grid, stat
         )
     rows, counts, is_read = [], np.zeros(n_steps), np.zeros(len(ids), bool)
     for name, period, states in zip(grid.names, grid.periods, grid.states, strict=True):
-        own, at = channels.get(name), columns.get(name, np.zeros(0, int))
-        values = np.zeros(0) if own is None or not len(at) else own.values
+        own = channels[name] if name in columns else Channel._make([np.zeros(0)] * 4)
+        at = columns.get(name, np.zeros(0, int))
         is_read[owners[at]] = True
         counts += 0 if period else np.bincount(at, minlength=n_steps)
         rows += (
-            _state_rows(values, at, states, owners, name, ids)
+            _state_rows(own, at, states, owners, name, ids)
             if states
-            else [_means(values, at, n_steps)]
+            else [_means(own.values, at, n_steps)]
         )
     if not (static or is_read.all()):
         raise ValueError(f"Case {ids[is_read.argmin()]} has no readings. Remove it.")
@@ -233,9 +258,11 @@ def _check_channels(channels: dict[str, Channel], unit: str, grid: Grid) -> None
     states = dict(zip(grid.names, grid.states, strict=True))
     for name, own in ((name, own) for name, own in channels.items() if len(own.cases)):
         if name not in states:
-            raise ValueError(
-                f"X has the column {name!r}, which the model was not fitted with. Drop it."
+            warn(
+                f"The channel {name!r} had no readings at fit, so it is ignored.",
+                UnusableInputWarning,
             )
+            continue
         if (own.values.dtype == object) != bool(states[name]):
             kind = "states" if states[name] else "numbers"
             raise ValueError(
@@ -286,26 +313,20 @@ def _means(values: np.ndarray, columns: np.ndarray, n_steps: int) -> np.ndarray:
 
 
 def _state_rows(
-    values: np.ndarray,
-    at: np.ndarray,
-    states: Sequence[str],
-    owners: np.ndarray,
-    name: str,
-    ids: Any,
+    own: Channel, at: np.ndarray, states: Sequence[str], owners: np.ndarray, name: str, ids: Any
 ) -> list[np.ndarray]:
-    """A state holds until the case's next one. One that is new is in none of the rows."""
-    codes = pd.Index(states).get_indexer(values)
-    if (codes < 0).any():
-        cases = ids[np.unique(owners[at[codes < 0]])].tolist()
+    """A step has each state that was read in it, and the last of them holds until the next."""
+    hot = pd.Index(states).get_indexer(own.values)[:, None] == np.arange(len(states))
+    if (is_new := ~hot.any(1)).any():
         warn(
-            f"{name_cases(cases)} have states in {name!r} that the model has not learned: "
-            f"{sorted(set(values[codes < 0]))[:20]}. They count as none of its states.",
+            f"{name_cases(ids[np.unique(own.cases[is_new])].tolist())} have states in {name!r} "
+            f"that the model has not learned: {sorted(set(own.values[is_new]))[:20]}.",
             UnusableInputWarning,
         )
-    rows = pd.DataFrame(
-        {i: _means(1.0 * (codes == i), at, len(owners)) for i in range(len(states))}
-    )
-    return list(rows.groupby(owners).ffill().to_numpy().T)
+    read, steps = pd.DataFrame(hot, at, dtype="f4"), range(len(owners))
+    is_last = own.times == pd.Series(own.times).groupby(at).transform("max").to_numpy()
+    held = read[is_last].groupby(level=0).mean().reindex(steps).groupby(owners).ffill()
+    return list(read.groupby(level=0).max().reindex(steps).fillna(held).to_numpy().T)
 
 
 def shares_by_reading(X: Any, schema: Schema, cases: list[np.ndarray]) -> pd.DataFrame:
@@ -327,7 +348,7 @@ def shares_by_reading(X: Any, schema: Schema, cases: list[np.ndarray]) -> pd.Dat
         )
     )
     cells = {name: np.full(len(ids), np.nan, object) for name in channels}
-    for name, own in channels.items():
+    for name, own in ((name, channels[name]) for name in columns):
         for span in own.of_cases():
             case, (at, places, ties) = (
                 own.cases[span.start],

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from .foreign import Cube, convert, convert_case, convert_targets
-from .frames import Readings, check_levels, is_long, is_nested, objects, one_channel_each
-from .labels import as_labels, check_present
+from .frames import Readings, aligned, check_levels, is_long, is_nested, objects, one_channel_each
+from .labels import as_labels, check_order, check_present
 from .numbers import as_numbers, holds_numbers
 from .static import check_no_static
 from .timeline import parse_times, read_times
@@ -32,7 +32,7 @@ def as_recordings(X: Any) -> Any:
         return _split(X)
     if is_nested(X):
         check_no_static(X)
-        X = one_channel_each(X)
+        X = aligned(one_channel_each(X))
         return [_side_by_side(row, X.columns) for row in X.to_numpy()]
     if isinstance(X, pd.DataFrame):
         raise ValueError(
@@ -76,13 +76,14 @@ def row_labels(X: Any, recordings: Any, y: Any, name: str) -> list[np.ndarray]:
     """Return each recording's labels in the order of its rows, with NaN or None for unlabelled."""
     check_present(y, name)
     if is_long(X) and (is_long(y) or (np.ndim(y) == 1 if has_index(y) else _is_flat(y))):
-        aligned = _by_row(y.squeeze(axis=1) if isinstance(y, pd.DataFrame) else y, X.index, name)
-        y = [part.to_numpy() for part in _split(pd.Series(aligned, X.index))]
+        by_row = _by_row(y.squeeze(axis=1) if isinstance(y, pd.DataFrame) else y, X.index, name)
+        y = [part.to_numpy() for part in _split(pd.Series(by_row, X.index))]
     elif isinstance(y, pd.DataFrame) or _is_flat(y):
         raise ValueError(
             f"{name} must hold one item for each recording: a label for each of its steps, or a "
             f"table of {COLUMNS}. For one recording, pass [X] and [{name}]."
         )
+    check_order(X, **{name: y})
     indexes, items = row_indexes(recordings), [convert_targets(item) for item in y]
     if len(items) != len(indexes):
         raise ValueError(f"X has {len(indexes)} recordings but {name} has {len(items)}.")
@@ -110,8 +111,10 @@ def row_numbers(X: Any, recordings: Any, y: Any, name: str) -> list[pd.DataFrame
     """Return each recording's targets in the order of its rows, with a column for each."""
     check_present(y, name)
 
-    def aligned(item: Any, index: pd.Index, owner: str) -> pd.DataFrame:
-        item = convert_targets(item)
+    def as_table(item: Any, index: pd.Index, owner: str) -> pd.DataFrame:
+        item = item.to_series() if isinstance(item, Readings) else convert_case(item)
+        if has_index(item) and index.dtype.kind in "iu" and index.name is None:
+            item = item.rename_axis("row")  # Two slices of one table are matched by their rows.
         if np.ndim(item) not in (1, 2) or not (len(item) == len(index) or has_index(item)):
             raise ValueError(
                 f"{owner} has shape {np.shape(item)}, but its recording has {len(index):,} steps. "
@@ -130,7 +133,8 @@ def row_numbers(X: Any, recordings: Any, y: Any, name: str) -> list[pd.DataFrame
         return table
 
     if is_long(X) and (has_index(y) or len(y) == len(X)):
-        return _split(aligned(y, X.index, name))
+        return _split(as_table(y, X.index, name))
+    check_order(X, **{name: y})
     indexes = row_indexes(recordings)
     if isinstance(y, pd.DataFrame) or _is_flat(y) or len(y) != len(indexes):
         raise ValueError(
@@ -138,7 +142,13 @@ def row_numbers(X: Any, recordings: Any, y: Any, name: str) -> list[pd.DataFrame
             f"each of its steps. For one recording, pass [X] and [{name}]. For one number a "
             "recording, use KronTimeRegressor."
         )
-    return [aligned(item, indexes[i], f"{name}[{i}]") for i, item in enumerate(y)]
+    # An array has no index to match a Series with.
+    pairs = zip(y, recordings, strict=True)
+    items = [
+        own.reset_index(drop=True) if has_index(own) and not has_index(x) else own
+        for own, x in pairs
+    ]
+    return [as_table(item, indexes[i], f"{name}[{i}]") for i, item in enumerate(items)]
 
 
 def _warn_if_isolated(recordings: list[np.ndarray], name: str) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .foreign import convert
 from .frames import Readings, column_names, objects
-from .timeline import check_clock_change, parse_times
+from .timeline import check_clock_change, plain_times
 
 # A column that is never missing, and varies in at most this share of the cases, looks like a slip.
 FEW_CASES = 0.05
@@ -65,14 +65,16 @@ def from_table(
         raise ValueError("No column varies within a case. List the channels in value=[...].")
     static, is_timed = by_case.first()[varying.columns], rows[keys].notna().all(axis=1).to_numpy()
     rows, cases = (rows, cases) if is_timed.all() else (rows[is_timed], cases[is_timed])
-    times = _times(rows[time], cases)
     if channel is None:
-        names, cells = values, [_cells(cases, len(ids), times, rows[name]) for name in values]
+        names, times = values, _times(rows[time], cases)
+        cells = [_cells(cases, len(ids), times, rows[name]) for name in values]
     else:
         codes, names = pd.factorize(rows[channel], sort=True)
-        all_cells = _cells(codes * len(ids) + cases, len(names) * len(ids), times, rows[value])
-        cells = np.split(all_cells, len(names))
-    series = pd.DataFrame(dict(zip(names, cells, strict=True)))
+        names = [int(n) if isinstance(n, float) and n % 1 == 0 else n for n in names]
+        codes, shape = codes * len(ids) + cases, (len(names), len(ids))
+        times = _times(rows[time], codes)
+        cells = list(_cells(codes, shape[0] * shape[1], times, rows[value]).reshape(shape))
+    series = pd.DataFrame(dict(zip(names, cells, strict=True)), range(len(ids)))
     X = pd.concat([series, static], axis=1).set_axis(pd.Index(ids, name=case))
     column_names(X.columns, "The result")
     return X
@@ -100,22 +102,24 @@ def _checked(rows: Any, keys: list[Any], values: list[Any]) -> pd.DataFrame:
     return rows
 
 
-def _times(column: pd.Series, cases: np.ndarray) -> np.ndarray:
-    """Return numbers, durations, or dates in UTC."""
-    index = pd.Index(column)
-    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    check_clock_change(index, "The table", cases)
-    index = index if (parsed := parse_times(index)) is None else parsed
-    if index.dtype.kind not in "iufMm" or (index.dtype.kind == "f" and np.isinf(index).any()):
+def _times(column: pd.Series, series: np.ndarray) -> np.ndarray:
+    """`series` has a code for each row's case and channel."""
+    check_clock_change(pd.Index(column), "The table", series)
+    times = plain_times(pd.Index(column))
+    if times.dtype.kind not in "iufMm" or np.isinf(times).any():
         raise ValueError(
             f"The column {column.name!r} does not hold times. Convert it with pd.to_datetime or "
             "pd.to_numeric."
         )
-    return (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
+    return times
 
 
 def _cells(codes: np.ndarray, n_cells: int, times: np.ndarray, values: pd.Series) -> np.ndarray:
     """Return each cell's `Readings`, which are views of two sorted arrays."""
+    if values.dtype.kind in "Mm":
+        raise ValueError(
+            f"The column {values.name!r} holds times, and varies within cases. Drop it."
+        )
     ranks, distinct = pd.factorize(times, sort=True)
     order, stops = (
         np.argsort(codes * len(distinct) + ranks),

@@ -72,6 +72,13 @@ def parse_times(index: pd.Index) -> pd.Index | None:
     return None if parsed.hasnans else parsed
 
 
+def plain_times(index: pd.Index) -> np.ndarray:
+    """Return numbers, durations, or dates in UTC."""
+    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+    index = index if (parsed := parse_times(index)) is None else parsed
+    return (index.tz_convert(None) if getattr(index, "tz", None) else index).to_numpy()
+
+
 def check_clock_change(index: pd.Index, owner: str, cases: np.ndarray | None = None) -> None:
     """Refuse local times that go back by up to an hour, on a Sunday when summer time can end."""
     if index.dtype.kind != "M" or getattr(index, "tz", True) or index.is_monotonic_increasing:
@@ -80,7 +87,7 @@ def check_clock_change(index: pd.Index, owner: str, cases: np.ndarray | None = N
     is_within = np.True_ if cases is None else np.diff(cases) == 0
     (back,) = np.nonzero((gaps < -0.25) & (gaps >= -1) & is_within)
     ends = index[back + 1]
-    is_change = (ends.dayofweek == 6) & (ends.hour < 4) & ends.month.isin([3, 4, 10, 11])
+    is_change = (ends.day_of_week == 6) & (ends.hour < 4) & ends.month.isin([3, 4, 10, 11])
     if is_change.any() and np.mean(gaps >= 0, where=is_within) > 0.75:  # Not rows in any order.
         raise ValueError(
             f"{owner} goes back to {ends[is_change][0]}, as local time does when summer time ends. "
@@ -122,38 +129,25 @@ def place_rows(
     return steps, clock or next(filter(None, clocks.values()), None)
 
 
-def steady_period(cases: list[Times], share: float, tolerance: float) -> float | None:
-    """Return the usual interval between rows, if this share of the cases keeps that pace."""
-    own = [_Intervals(times) for times in cases if len(times.values) > 3]
-    for kind in ("even", "timetable"):
-        periods = np.array([i.gaps.mean() for i in own if i.pace == kind])
-        usual = float(np.median(periods)) if len(periods) else 0.0
-        if usual and np.sum(abs(periods / usual - 1) < tolerance) >= share * len(own):
-            return usual
-    return None
-
-
 def is_uneven(cases: list[Times | None]) -> bool:
-    """Whether the times are data. Those of a clock or a timetable only put the rows in order."""
-    timed = [times for times in cases if times and times.unit and len(times.values) > 3]
-    n_on_grids = sum(_Intervals(times).period is not None for times in timed)
-    return n_on_grids < 0.75 * len(timed) and steady_period(timed, 0.75, 0.25) is None
+    """Whether the times are data. They only order the rows if most cases keep one pace."""
+    timed = [_Intervals(own) for own in cases if own and own.unit and len(own.values) > 3]
+    n_steady = sum(own.period is not None for own in timed)
+    for pace in ("even", "timetable"):
+        if means := [own.gaps.mean() for own in timed if own.pace == pace]:
+            n_steady = max(n_steady, int(np.isclose(means, np.median(means), 0.25, 0).sum()))
+    return n_steady < 0.75 * len(timed)
 
 
 def without_jitter(times: np.ndarray, clock: Clock, owner: str) -> np.ndarray:
-    """Move sorted times to the ticks of a clock that starts at 0, if they keep a pace."""
-    distinct, places = np.unique(times, return_inverse=True)
-    if len(distinct) < 2 or not (intervals := _Intervals(Times(clock.unit, distinct))).pace:
-        return times
-    own = Clock(clock.unit, intervals.period or intervals.gaps.mean())
-    error = abs(math.log(own.period / clock.period)) - 0.4 / len(distinct)
-    if error > 3 * TOLERANCE and len(distinct) > EVIDENCE:
-        raise ValueError(f"{owner} has {own}, but the training data has {clock}. Resample it.")
-    if error > TOLERANCE:
-        return times
-    counts = intervals.fit(own.period)[1] if intervals.period else None
-    counts = intervals.rounded[1] if intervals.rounded else counts
-    ticks = places if counts is None else np.append(0, counts.cumsum())[places]
+    """Move one case's sorted times to the ticks of a clock that starts at 0."""
+    distinct, ticks = np.unique(times, return_inverse=True)
+    counts: Any = (np.diff(distinct) / clock.period).round()
+    if len(counts) >= EVIDENCE:
+        counts = _Intervals(Times(clock.unit, distinct)).counts(
+            clock, owner, "the training data has"
+        )
+    ticks = ticks if counts is None else np.append(0, counts.cumsum())[ticks]
     return clock.period * (ticks + round(times[0] / clock.period))
 
 
@@ -211,7 +205,7 @@ class _Intervals:
         if self.is_even:
             return None if _wanders(self.gaps) else float(self.gaps.mean())
         usual = self.gaps[self.gaps < 1.5 * np.quantile(self.gaps, 0.25)]
-        period, counts = self.fit(float(np.median(usual)))
+        period, counts = self._fit(float(np.median(usual)))
         single = self.gaps[counts == 1]
         share = len(single) / len(counts)
         # Rows that are lost at random leave mostly single steps, and, if many are, longer holes.
@@ -227,7 +221,7 @@ class _Intervals:
                 f"{owner} has repeated times, and its rows are out of order. Sort it, or drop "
                 "its index with reset_index(drop=True). Local times may need their time zone."
             )
-        counts = self._counts(clock, owner, source) if clock and clock.period else None
+        counts = self.counts(clock, owner, source) if clock and clock.period else None
         if counts is None and self.order is None:
             return None
         steps = np.arange(len(self.gaps) + 1) if counts is None else np.append(0, counts.cumsum())
@@ -238,7 +232,7 @@ class _Intervals:
             )
         return steps if self.order is None else steps[self.order.argsort()]
 
-    def _counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
+    def counts(self, clock: Clock, owner: str, source: str) -> np.ndarray | None:
         """Return the clock's periods in each interval, or None if there is one in each."""
 
         def agrees(period: float | None, tolerance: float = TOLERANCE) -> bool:
@@ -257,7 +251,7 @@ class _Intervals:
         # A case may have too few skips to show a rounded clock that the others have shown.
         if self.gaps.min() < 0.995 * clock.period and _is_rounding(self.gaps, clock.period):
             return None
-        period, counts = self.fit(clock.period)
+        period, counts = self._fit(clock.period)
         if agrees(period) and (counts.min() == 1 or len(counts) < EVIDENCE):
             return counts if counts.max() > 1 else None
         own = self.period or float(np.median(self.gaps) or self.gaps.mean())
@@ -265,11 +259,13 @@ class _Intervals:
         if len(self.gaps) < 3 or not own or is_near:
             return None
         raise ValueError(
-            f"{owner} has {Clock(clock.unit, own)}, but {source} {clock}. Resample it to that "
-            "rate, or drop its index with reset_index(drop=True) to take each row as one step."
+            f"{owner} has {Clock(clock.unit, own)}, but {source} {clock}. Resample it to that rate"
+            + ", or drop its index with reset_index(drop=True) to take each row as one step"
+            * owner.startswith("Case")
+            + "."
         )
 
-    def fit(self, period: float) -> tuple[float | None, np.ndarray]:
+    def _fit(self, period: float) -> tuple[float | None, np.ndarray]:
         """Return the period of a grid near this one, if any, and the steps in each interval."""
         for _ in range(2):
             exact = self.gaps / period

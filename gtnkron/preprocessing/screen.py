@@ -198,9 +198,9 @@ class Screen(nn.Module):
     def _step_by_step(self, x: Tensor, lengths: Tensor) -> Screened:
         """Apply only the rules that judge a step by itself: saturation, and too large a size."""
         held, watched = held_values(x, lengths), self.span[1] > self.span[0]
-        strong = ((x - self.center).abs() > self.scale[1]) & watched
-        seen = held.any(1) & (2 * strong.sum(1) <= watched.sum())
-        return Screened(x.clamp(*self.limits.to(x.dtype)), lengths, seen)
+        limited = x.clamp(*self.limits.to(x.dtype))
+        strong = ((x - self.center).abs() > self.scale[1]) & (limited != x) & watched
+        return Screened(limited, lengths, held.any(1) & ~strong.any(1))
 
     @property
     def limits(self) -> Tensor:

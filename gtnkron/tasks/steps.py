@@ -67,6 +67,14 @@ class StepRegression(Regression):
     def prior_shape(self) -> tuple[int, ...]:
         return (self.n_outputs, 1)
 
+    def named(self, numbers: pd.DataFrame) -> pd.DataFrame:
+        """One target needs no matching, so it may have any name."""
+        return (
+            numbers.set_axis(self.names, axis=1)
+            if numbers.shape[1] == 1 == self.n_outputs
+            else numbers
+        )
+
     def by_row(self, numbers: pd.DataFrame, name: str) -> np.ndarray:
         """Return one recording's standardised (rows, outputs) targets."""
         targets, known = (
@@ -74,7 +82,7 @@ class StepRegression(Regression):
             numbers.notna().any(axis=1),
         )
         if known.any():
-            targets[known] = self.encode(numbers[known], int(known.sum()), name)
+            targets[known] = self.encode(self.named(numbers[known]), int(known.sum()), name)
         return targets
 
     def label(

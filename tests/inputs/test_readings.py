@@ -273,7 +273,7 @@ def spoiled(column, value):
         (spoiled("age", 99), "Case s001 has several values in the column 'age'"),
         (spoiled("value", "<5"), "Case s001 has '<5' among the numbers of 'pulse'"),
         (spoiled("value", np.inf), "Case s001 has inf in channel 'pulse'"),
-        (spoiled("variable", "pH"), "'pH', which the model was not fitted with"),
+        (ROWS.assign(value=pd.to_datetime(ROWS.index)), "'value' holds times"),
         (ROWS.drop(columns="minute"), r"lacks the columns \['minute'\]"),
         (ROWS.assign(minute="noon"), "'minute' does not hold times"),
         (ROWS.assign(minute=pd.to_timedelta(ROWS.minute, "min")), "those of training"),
@@ -289,6 +289,49 @@ def test_a_new_state_gets_a_warning(fitted):
     rows = ROWS.assign(value=ROWS.value.where(ROWS.index != 22, "fault"))
     with pytest.warns(UnusableInputWarning, match=r"\['s000'\] .* 'mode' .* \['fault'\]"):
         fitted.predict(cases(rows)[0])
+    with pytest.warns(UnusableInputWarning, match="'pH' had no readings at fit"):
+        fitted.predict(cases(spoiled("variable", "pH"))[0])
+
+
+def test_a_rare_channel_may_be_absent_from_a_fold():
+    X, y = cases(spoiled("variable", "alarm").assign(value=spoiled("value", "on").value))
+    with pytest.warns(UnusableInputWarning, match="'alarm'"):
+        assert quick().fit(X[10:], y[10:]).score(X[:10], y[:10]) == 1
+
+
+def test_a_brief_state_shows_and_the_last_one_holds():
+    times = pd.Series(["ok", "fault", "ok"], [0.0, 2.0, 2.1])
+    X = pd.DataFrame([{"x": pd.Series(range(5), np.arange(5.0)), "m": times}])
+    assert read_first(X, own_times=True)[1].case(0)[1].tolist() == [0, 0, 1, 0, 0]
+
+
+def test_dropouts_neither_change_the_rate_nor_let_jitter_through():
+    def thinned(X):
+        rng = np.random.default_rng(0)
+        return X.map(
+            lambda cell: cell[(rng.random(len(cell)) > 0.12) | (cell.index == cell.index[0])]
+        )
+
+    schema, jittered = read_first(thinned(wearable(0, (0.02, 0.2))[0]), own_times=True)
+    exact = read_like(schema, thinned(wearable(0)[0]), "it")
+    assert schema.grid[1] == pytest.approx(0.02, rel=0.01)
+    np.testing.assert_array_equal(jittered.read(exact.rows), exact.read(exact.rows))
+
+
+def test_a_model_of_one_clock_takes_lost_repeated_and_absent_readings():
+    X, y = waves(channels=3)
+    rows = multiindex(X).reset_index().melt(["case", "time"]).set_axis(list(KEYS.values()), axis=1)
+    clf, own = quick().fit(from_table(rows, **KEYS), y), rows.query("stay == 0 and variable != 'z'")
+    twice = pd.concat([own[1:], own[5:6].assign(value=own.value.iloc[5] + 0.2)])
+    expected = X[:1].copy()
+    expected[0, 0, 0], expected[0, 0, 5], expected[0, 2] = np.nan, X[0, 0, 5] + 0.1, np.nan
+    assert_close(clf.predict_proba(from_table(twice, **KEYS)), clf.predict_proba(expected))
+
+
+def test_row_numbers_are_not_taken_for_times():
+    frames, y = only_differing_in("gaps", 0)
+    with pytest.raises(ValueError, match="row numbers"):
+        quick().fit(frames, y).predict([frames[0].reset_index(drop=True)])
 
 
 def test_tables_that_are_given_as_they_are_name_from_table():
