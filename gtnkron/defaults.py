@@ -127,6 +127,8 @@ def view_names(params: Params, panel: Panel) -> list[str]:
     names = [
         name for name in VIEWS if name not in ("texture", "shape") or (pretrained and not is_costly)
     ]
+    if panel.n_channels <= Texture.max_streams:
+        names.remove("common")
     has_summary = panel.grid or _share_read(panel) < 1 - MANY_GAPS
     return ["summary"] if _is_sparse(panel) else [n for n in names if n != "summary" or has_summary]
 

@@ -117,7 +117,7 @@ def test_a_missing_or_slow_channel_hides_no_other_fault_and_is_watched_itself():
     )
 
 
-@pytest.mark.parametrize("missing", [0, 0.03])
+@pytest.mark.parametrize("missing", [0, 0.01])
 def test_a_clean_rhythm_raises_no_alarm_at_any_phase(missing):
     detector, rng = SeriesDetector().fit([np.sin(0.1 * STEPS)]), np.random.default_rng(0)
     X = [

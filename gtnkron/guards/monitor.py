@@ -63,7 +63,7 @@ class Monitor:
         gain *= np.isfinite(features).sum(0) >= context  # Otherwise its usual size is not known.
         features = (features - center) * gain
         kept, scored = some_of(len(steps), N_NEIGHBOURS), some_of(len(steps), N_SCORED)
-        neighbours = np.nan_to_num(features[kept]).astype(np.float32)
+        neighbours = np.nan_to_num(features[kept])
         # Steps whose features overlap must not vouch for each other.
         is_near = abs(steps[scored, None] - steps[kept]) < 2 * context
         scores = _distances(features[scored], neighbours, is_near).max(1)
@@ -94,7 +94,8 @@ def _moments(values: np.ndarray) -> np.ndarray:
 
 def _errors(design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """An error is NaN only if the values that are missing would have mattered to it."""
-    errors, doubt = np.nan_to_num(design) @ coefficients, np.isnan(design) @ coefficients**2
+    missing = np.isnan(design)
+    errors, doubt = np.where(missing, 0, design) @ coefficients, 1.0 * missing @ coefficients**2
     return np.where(doubt < 0.1, errors, np.nan)
 
 
@@ -124,7 +125,7 @@ def _features(x: np.ndarray, errors: np.ndarray, context: int) -> np.ndarray:
     recent = _trailing(errors, max(context // 4, 2))
     changes = np.diff(x, axis=0, prepend=np.nan)
     means = _trailing(np.stack([errors, x, (errors - recent) ** 2, changes**2], 2), context)
-    shocks = errors - np.nan_to_num(recent)
+    shocks = np.where(np.isnan(recent), errors, errors - recent)
     return np.dstack([shocks, recent, means[..., :2], np.log(means[..., 2:] + [1e-3, 1e-6])])
 
 
@@ -138,9 +139,15 @@ def _trailing(values: np.ndarray, size: int) -> np.ndarray:
     return totals[0] / np.where(is_whole & (2 * totals[1] >= size), totals[1], np.nan)
 
 
-def _distances(features: np.ndarray, neighbours: np.ndarray, barred: Any = False) -> np.ndarray:
+def _distances(features: np.ndarray, neighbours: np.ndarray, barred: Any = None) -> np.ndarray:
     """Return (steps, channels): the root mean square difference from the nearest neighbour."""
-    rows, others = features.reshape(len(features), -1), neighbours.reshape(len(neighbours), -1)
-    squares = ~np.isnan(rows) @ others.T**2 - 2 * np.nan_to_num(rows) @ others.T
-    differences = features - neighbours[np.where(barred, np.inf, squares).argmin(1)]
-    return np.sqrt(np.nansum(differences**2, 2) / features.shape[2])
+    known = ~np.isnan(features)
+    rows, counted = (
+        own.reshape(len(own), -1) for own in (np.where(known, features, 0), 1.0 * known)
+    )
+    others = neighbours.reshape(len(neighbours), -1)
+    squares = counted @ np.square(others).T - 2 * rows @ others.T
+    if barred is not None:
+        squares[barred] = np.inf
+    differences = np.where(known, features - neighbours[squares.argmin(1)], 0)
+    return np.sqrt(np.mean(differences**2, 2))

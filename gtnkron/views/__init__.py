@@ -6,7 +6,7 @@ To add one, subclass `View` and list it in `VIEWS`.
 from .channels import Covariance, Whitened
 from .encoder import Shape, Texture
 from .plain import Level, Outline, Statistics, Summary, View
-from .spectra import Bands, Lines
+from .spectra import Bands, Common, Lines
 
 VIEWS: dict[str, type[View]] = {
     view.__name__.lower(): view
@@ -21,6 +21,7 @@ VIEWS: dict[str, type[View]] = {
         Covariance,
         Whitened,
         Summary,
+        Common,
     )
 }
 # The features of `SeriesEncoder`, in their order.

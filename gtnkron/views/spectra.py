@@ -41,6 +41,16 @@ class Lines(View):
         return ((parts[..., 0] + parts[..., 1]) / counts + 1e-6).log()
 
 
+class Common(Lines):
+    """The log power of the strongest blend of many channels, in which their own noise cancels."""
+
+    max_streams = 1
+
+    @classmethod
+    def for_data(cls, n_cases: int, n_streams: int, length: int) -> Self | None:
+        return cls(n_streams, 2 ** min(math.ceil(math.log2(length)), 6)) if length >= 16 else None
+
+
 class Bands(View):
     """Statistics of each band's log power over time, at three resolutions.
 

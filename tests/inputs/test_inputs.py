@@ -168,7 +168,7 @@ def with_value(index, value):
         ([X[0], X[1, :, :0]], "Case 1 is empty"),
         ([X[0], X[1, :2]], r"Case 1 has shape \(2, 50\)"),
         ([X[0].T, X[1, :, :30].T], r"\(30, 3\) and case 0 has \(50, 3\).*case\.T"),
-        ([f.assign(note=f.index.astype(str)) for f in frames(X)], "column 'note'"),
+        ([f.assign(note=["?", *f.index[1:]]) for f in frames(X)], "among the numbers of 'note'"),
         ([f.assign(at=pd.Timestamp(0)) for f in frames(X)], "column 'at'"),
         (multiindex(X).iloc[[0, 0, 1]], "two rows for"),
         (multiindex(X).rename(str, level=1), "time level of X holds text"),

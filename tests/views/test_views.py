@@ -124,3 +124,12 @@ def test_onnx_and_company_change_nothing_in_the_plain_views(tmp_path, monkeypatc
     assert_close(clf.predict_proba(others), expected)
     clf.to_onnx(tmp_path / "graph", max_length=600)
     assert_close(run_onnx(tmp_path / "graph", others)[0], expected, 1e-4)
+
+
+def test_a_faint_tone_that_many_channels_share_is_found():
+    def tones(seed):
+        rng, y = np.random.default_rng(seed), np.arange(20) % 4
+        pitches = 0.4 * (1 + y[:, None, None]) * rng.uniform(0.95, 1.05, (20, 1, 1))
+        return rng.normal(size=(20, 64, 3000)) + 0.1 * np.sin(pitches * np.arange(3000)), y
+
+    assert GTNClassifier(max_epochs=0, random_state=0).fit(*tones(0)).score(*tones(1)) == 1
