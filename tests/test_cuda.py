@@ -256,7 +256,7 @@ def test_own_times_and_a_number_at_each_step_agree_with_the_cpu():
     labels = table.pop("ill")
     clf = small(GTNClassifier, device="cuda", pretrained=True).fit(table, labels)
     assert_close(clf.predict_proba(table), clf.set_params(device="cpu").predict_proba(table), 1e-4)
-    model = KronTimeStepRegressor(max_epochs=10, device="cuda").fit(X, [case[0] for case in X])
+    model = KronTimeStepRegressor(device="cuda").fit(X, [case[0] for case in X])
     assert model.score(X, [case[0] for case in X]) > 0.8
     on_gpu = model.predict_interval(X[:1])
     assert_close(on_gpu, model.set_params(device="cpu").predict_interval(X[:1]), 1e-3)
