@@ -106,6 +106,7 @@ def test_several_targets_may_be_partly_unknown_and_keep_their_names(tmp_path):
 
     model = small(max_epochs=6).fit(X, list(map(targets, X, y, strict=True)))
     assert model.score([x_new], [targets(x_new, y_new)[["b", "mean"]]]) > 0.8
+    assert model.score([x_new], [targets(x_new, y_new).to_numpy()]) > 0.8
     assert list(model.predict([frame(x_new)])[0]) == ["mean", "b"]
     assert model.predict_interval([x_new])[0].shape == (1000, 2, 2)
     model.to_safetensors(tmp_path / "model")

@@ -129,7 +129,7 @@ def row_numbers(X: Any, recordings: Any, y: Any, name: str) -> list[pd.DataFrame
                 f"{owner} does not hold numbers. Convert it with pd.to_numeric or, for a class at "
                 "each step, use KronTimeSegmenter."
             )
-        table.attrs["is_flat"] = np.ndim(item) == 1
+        table.attrs = {"is_flat": np.ndim(item) == 1, "is_array": not has_index(item)}
         return table
 
     if is_long(X) and (has_index(y) or len(y) == len(X)):

@@ -68,12 +68,11 @@ class StepRegression(Regression):
         return (self.n_outputs, 1)
 
     def named(self, numbers: pd.DataFrame) -> pd.DataFrame:
-        """One target needs no matching, so it may have any name."""
-        return (
-            numbers.set_axis(self.names, axis=1)
-            if numbers.shape[1] == 1 == self.n_outputs
-            else numbers
-        )
+        """An array's columns are matched by position, and a single target may have any name."""
+        by_position = numbers.attrs.get("is_array") or self.n_outputs == 1
+        if by_position and numbers.shape[1] == self.n_outputs:
+            return numbers.set_axis(self.names, axis=1)
+        return numbers
 
     def by_row(self, numbers: pd.DataFrame, name: str) -> np.ndarray:
         """Return one recording's standardised (rows, outputs) targets."""
