@@ -25,6 +25,10 @@ def pytest_collection_finish():
     gc.freeze()  # Or every full collection walks all that the libraries have imported.
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or extension modules report frozen objects as leaks.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _ctrl_c():
     """A shell's background jobs ignore SIGINT, and then Python sets no handler for it."""
