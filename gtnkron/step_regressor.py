@@ -207,19 +207,23 @@ class _Reader:
             return torch.cat([rows[0, :, :hop].T, by_step(rows[..., hop:])])[:n_steps].cpu().numpy()
 
     def answers(self, rows: np.ndarray) -> np.ndarray:
-        if not rows[:, -1].all():
-            warn(
-                "In some stretches, every channel is missing, or one is far stronger than in "
-                "training. Those steps get the average of the training targets.",
-                UnusableInputWarning,
-            )
+        _warn_if_unusable(rows[:, -1])
         return self.task.shaped(rows[:, :-1] * self.task.spread + self.task.center)
 
     def intervals(self, rows: np.ndarray, bounds: Tensor) -> np.ndarray:
-        self.answers(rows)  # Only to warn.
+        _warn_if_unusable(rows[:, -1])
         with inference(self.model.device):
             ends = self.model.conformal(torch.from_numpy(rows[:, :-1]).to(bounds), None, bounds)
         return self.task.shaped(self.task.restore_intervals(ends, rows[:, -1] > 0))
+
+
+def _warn_if_unusable(usable: np.ndarray) -> None:
+    if not usable.all():
+        warn(
+            "In some stretches, every channel is missing, or one is far stronger than in "
+            "training. Those steps get the average of the training targets.",
+            UnusableInputWarning,
+        )
 
 
 def _with_numbers(X: Any, y: Any, name: str) -> tuple[Any, list[pd.DataFrame]]:

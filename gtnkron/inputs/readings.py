@@ -349,13 +349,14 @@ def shares_by_reading(X: Any, schema: Schema, cases: list[np.ndarray]) -> pd.Dat
     )
     cells = {name: np.full(len(ids), np.nan, object) for name in channels}
     for name, own in ((name, channels[name]) for name in columns):
+        running = np.append(0, rows[name].sum(0).cumsum())
         for span in own.of_cases():
-            case, (at, places, ties) = (
-                own.cases[span.start],
-                np.unique(columns[name][span], False, True, True),
+            case = own.cases[span.start]
+            at, places, ties = np.unique(
+                columns[name][span], return_inverse=True, return_counts=True
             )
             borders = np.r_[edges[case], (at[:-1] + at[1:]) // 2 + 1, edges[case + 1]]
-            values = (np.diff(np.append(0, rows[name].sum(0).cumsum())[borders]) / ties)[places]
+            values = (np.diff(running[borders]) / ties)[places]
             values += 0 if periods[name] else cases[case][-1].sum() / n_counted[case]
             cells[name][case] = pd.Series(values, own.stamps[span])
     return pd.DataFrame(cells, ids)
